@@ -78,7 +78,9 @@ def by_column(setting: PerColumn, series: Series) -> Floats:
 class Stage(IntEnum):
     """The part of a pipeline in which a step belongs.
 
-    Steps of the stages `TEXT`, `REPAIR` and `ENCODING` run in that order. A `TRAINING` step may come anywhere.
+    `TEXT` steps repair columns of text, `REPAIR` steps repair measurements, and `ENCODING` steps make features for a
+    machine-learning model. They run in that order. A `TRAINING` step changes only the rows and labels that such a model
+    trains on, and may come anywhere.
     """
 
     TEXT = 0  # TEXT and REPAIR keep all rows and columns, so lanes can have them
@@ -172,8 +174,9 @@ class Primitive(ABC, Generic[State]):
     def operators(self, roles: Roles, state: State) -> list[Operator]:
         """Return the step's operators, each of which names the columns that it cleans and those that it only reads.
 
-        The operators decide how a change of schema affects the step. A step of the category MP or R has one operator
-        for all its columns. Any other step has one for each column.
+        The operators decide how a change of schema affects the step. A step that needs several columns together
+        (`Category.MP`), or that works on whole rows (`Category.R`), has one operator for all its columns. Any other
+        step has one for each column.
 
         Parameters
         ----------
@@ -277,12 +280,13 @@ class Step(Primitive[State]):
     def explain(self, series: Series, state: State) -> tuple[Floats, Ints | None]:
         """Return the cleaned values that `apply` gives, together with the reason for each change.
 
-        The second result holds an index into `reasons` for each cell. It is None if the step has only one reason.
+        The second result is a matrix with an index for each cell into the step's `reasons`, which are the texts that
+        say why a value was changed. It is None if the step has only one reason.
         """
         return self.apply(series, state), None
 
     def lookback(self, state: State) -> int:
-        """Return how many of each sensor's earlier readings the step wants to see in front of a batch."""
+        """Return how many readings of each sensor, from before a batch, the step needs in order to clean that batch."""
         return 3
 
     def learn(self, table: Dataset) -> State:

@@ -19,8 +19,9 @@ _SAME = 100  # the similarity of words that differ only in case or punctuation
 class OutsideSet(TextStep[None]):
     """Replace a word that is not allowed by the one allowed word that is at least 75% similar, or else empty the cell.
 
-    A similarity of 75% is one wrong letter in four. Case and punctuation are ignored. If several allowed words are that
-    similar, the word is replaced only if exactly one of them differs from it in nothing but case or punctuation.
+    A *word* is the whole text of a cell. A similarity of 75% is one wrong letter in four. Case and punctuation are
+    ignored. If several allowed words are that similar, the word is replaced only if exactly one of them differs from it
+    in nothing but case or punctuation.
 
     Parameters
     ----------
@@ -49,7 +50,11 @@ class OutsideSet(TextStep[None]):
         return {name: _within(texts[name], words) for name, *words in self.allowed if name in texts}
 
     def operators(self, roles: Roles, state: None) -> list[Operator]:
-        """Return one operator for each column that has allowed words. It cleans that column, and reads no other."""
+        """Return one `Operator` for each column that has allowed words, since the step cleans each such column alone.
+
+        An operator names the columns that a piece of the step's work needs, which decides how a change of schema
+        affects it.
+        """
         return [Operator(self.name, self.category, (name,)) for name, *_ in self.allowed]
 
 
@@ -151,7 +156,11 @@ class DropNotUnique(RowStep):
         return _repeats(own) & np.all([column.codes != MISSING for column in own], axis=0)
 
     def operators(self, roles: Roles, state: None) -> list[Operator]:
-        """Return a single operator, which covers all the columns that must be unique together."""
+        """Return a single operator, which covers all the columns that must be unique together.
+
+        An operator names the columns that a piece of the step's work needs, which decides how a change of schema
+        affects it.
+        """
         return [Operator(self.name, self.category, self.columns)]
 
 

@@ -94,8 +94,9 @@ def _blank_disturbances(
 ) -> bool:
     """Write NaN into `edited` where several columns leap at once and soon return, and return whether any cell got it.
 
-    `step` is each column's learned change from one reading to the next. `usual` and `peak` are scratch arrays, for each
-    column's usual change and for its largest departure in one disturbance.
+    To leap is to change by over five times the usual amount from one row to the next. `step` is each column's learned
+    change from one reading to the next. `usual` and `peak` are scratch arrays, for each column's usual change and for
+    its largest departure in one disturbance.
     """
     has_edited = False
     row = 1
@@ -117,7 +118,10 @@ def _blank_disturbances(
 
 @shared
 def _leaps(values: Floats, row: int, usual: Floats) -> int:
-    """Return how many columns change by over five times their `usual` step between the previous row and `row`."""
+    """Return how many columns leap between the previous row and `row`, by changing over five times as much as usual.
+
+    `usual` holds each column's usual change from one reading to the next, in the column's unit.
+    """
     count = 0
     for column in range(len(values)):
         count += abs(values[column, row] - values[column, row - 1]) > _LEAP * usual[column]
@@ -144,10 +148,13 @@ def _measure_usual_steps(values: Floats, starts: Mask, row: int, step: Floats, u
 
 @shared
 def _row_of_return(values: Floats, starts: Mask, row: int, usual: Floats, peak: Floats) -> int:
-    """Return the row in which 80% of the columns that leapt at `row` are back near their earlier values.
+    """Return the first row in which 80% of the columns that leapt at `row` are back near their earlier values.
 
-    Return 0 if that does not happen within 12 rows, or before the sensor's run of rows ends. Each column's largest
-    departure from its value before the leap is written into `peak`.
+    A column leapt if it changed by over five times `usual`, its usual change between readings. It is back once it is
+    within a quarter of its largest departure from its value before the leap. Each column's largest departure is written
+    into `peak`.
+
+    Return 0 if the columns are not back within 12 rows, or before the sensor's unbroken run of rows ends.
     """
     for column in range(len(values)):
         peak[column] = 0

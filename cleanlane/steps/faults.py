@@ -160,8 +160,9 @@ def plant(series: Series, sigma: Floats, decimals: Ints, rng: Random, times: Flo
 def _places(series: Series, fault: PlantedFault, count: int, rng: Random) -> Iterator[tuple[int, int, int, int]]:
     """Return `count` random places at which a fault of this kind could be planted.
 
-    Each place is a tuple of the column's index, the row before the fault, its first row, and the row after it. A fault
-    is cut short at the start or the end of a stretch, which is one sensor's unbroken run of rows.
+    Each place is a tuple of the column's index, the row before the fault, the fault's first row, and the row after its
+    last. A fault is cut short at the start or the end of a stretch, which is one sensor's unbroken run of rows. If a
+    fault begins a stretch, its own first row stands in for the row before it.
     """
     columns, rows = series.values.shape
     line = rng.integers(columns, size=count)

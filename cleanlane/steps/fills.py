@@ -51,7 +51,11 @@ class Levels:
 
 @dataclass(frozen=True)
 class InterpolateState:
-    """The state that `Interpolate` learns: each column's usual values, daily cycle, range and size of a switch."""
+    """The state that `Interpolate` learns: each column's usual values, daily cycle, range and size of a switch.
+
+    The size of a switch is the least change that counts as going from one state to another, as when a lamp is turned
+    on. It is infinite for a column that does not move in that way.
+    """
 
     levels: Levels
     daily: Floats  # [column, quarter of an hour]: the daily cycle, as a difference from the level

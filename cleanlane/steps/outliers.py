@@ -20,7 +20,10 @@ _RANGES_FOR_A_BURST = 10  # a column at rest, such as rain, may far exceed the l
 
 @dataclass(frozen=True)
 class Bounds:
-    """The state that `OutOfRange` learns: each column's range in the sample, and the size of the margins around it."""
+    """The state that `OutOfRange` learns: each column's range in the sample, and the size of the margins around it.
+
+    `below` and `above` say how far the accepted values reach beyond that range when the step's setting `margin` is 1.
+    """
 
     low: Floats  # `low` and `high` are the sample's least and greatest value
     high: Floats
@@ -67,7 +70,7 @@ class OutOfRange(Step[Bounds]):
     margin: PerColumn = tunable(1.0, low=0.5, high=8)
 
     def fit(self, series: Series) -> Bounds:
-        """Return each column's range in the sample, and how far a margin of 1 reaches below and above that range."""
+        """Return each column's range in the sample, and how far outside it a value may lie when `margin` is 1."""
         low, high = quantile(series.values, 0, -np.inf), quantile(series.values, 1, np.inf)
         width = np.where(high > low, high - low, np.inf)
         resting = mostly_at_rest(series.values)

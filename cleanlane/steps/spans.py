@@ -21,7 +21,10 @@ _GRID_TOLERANCE = 1e-4  # as a share of the last digit; it allows for the roundi
 
 @inlined
 def width_of(track: Track, first: int, stop: int) -> int:
-    """Return how many rows the readings from position `first` up to `stop` cover, counting missing cells among them."""
+    """Return how many rows the readings from position `first` up to `stop` cover, counting missing cells among them.
+
+    A position is an index into `track`, which lists only the known readings of a series. `stop` is not included.
+    """
     return track.cells[stop - 1] - track.cells[first] + 1
 
 
@@ -122,8 +125,9 @@ def middle_two(one: float, two: float, three: float, four: float) -> tuple[float
 def next_change_of_scale(track: Track, position: int, least: float) -> int:
     """Return the first position after `position` at which the readings jump as they would if their unit had changed.
 
-    Such a jump is larger than `least`, in the column's unit, and the reading on one side of it is over three times as
-    large as that on the other. If there is none, return the position after the sensor's unbroken run of readings.
+    A position is an index into `track`, the flat list of a series' known readings. Such a jump is larger than `least`,
+    in the column's unit, and the reading on one side of it is over three times as large as that on the other. If there
+    is none, return the position after the sensor's unbroken run of readings.
     """
     position += 1
     while not is_edge(track.starts, position):
@@ -139,8 +143,9 @@ def next_change_of_scale(track: Track, position: int, least: float) -> int:
 def is_on_grid(value: float, decimals: int) -> bool:
     """Return whether a value has at most `decimals` decimals.
 
-    This is evidence of a slip of unit. A reading that was multiplied by a power of ten has the column's usual decimals
-    once that is undone. A true reading, divided by ten, usually has more.
+    The test helps to find a slip of unit, in which readings are off by a power of ten. A reading that was multiplied by
+    a power of ten has the column's usual decimals once that is undone. A true reading, divided by ten, usually has
+    more.
     """
     scaled = value * 10.0**decimals
     return abs(scaled - np.rint(scaled)) < _GRID_TOLERANCE

@@ -51,7 +51,7 @@ class TooFast(Step[Speeds]):
 
     A *trajectory* is a column that moves smoothly and far, such as a GPS position. All of a stream's trajectories are
     judged together, as one path. In a row that is left out of the path, only the columns that are off the path are
-    blanked. An excursion of over 24 readings is kept, as a real jump.
+    blanked. If the position jumps away and stays away for over 24 readings, it is kept, as a real jump.
 
     The limit is learned from the sample, so the step has no settings.
 
@@ -245,8 +245,9 @@ def _off_the_path(path: Floats, ticks: Floats) -> Mask:
 def _costs_of_steps(path: Floats, ticks: Floats) -> Floats:
     """Return the cost of each move that a steady path could make from one reading to a later one.
 
-    Entry [reading, n] is the cost of coming to that reading from an earlier one, and leaving out the n readings between
-    them. The cost is n, plus a penalty for ending away from where the local median velocity leads.
+    The path is the series of positions that is left once the faulty readings are dropped. Entry [reading, n] is the
+    cost of coming to that reading from an earlier one, and leaving out the n readings between them. The cost is n, plus
+    a penalty for ending away from where the local median velocity leads.
     """
     from scipy.ndimage import median_filter
 
@@ -266,10 +267,10 @@ def _costs_of_steps(path: Floats, ticks: Floats) -> Floats:
 
 
 def _cheapest_path(costs: Floats) -> list[int]:
-    """Return the indexes of the readings on the path of least total cost, found by dynamic programming.
+    """Return the indexes of the readings to keep, so that the path through them has the least total cost.
 
-    `costs[reading, n]` is the cost of coming to a reading after leaving out the n before it. Each reading that is left
-    out before the path's start or after its end costs 1.
+    The method is dynamic programming. `costs[reading, n]` is the cost of coming to a reading after leaving out the n
+    before it. Each reading that is left out before the path's start or after its end costs 1.
     """
     count = len(costs)
     # The cost of the best path that ends at each reading, last reading first, so that a slice lines up with `costs`.

@@ -47,9 +47,9 @@ def repeats(series: Series) -> tuple[Track, Floats, Ints, Ints]:
 def resting_values(series: Series) -> Floats:
     """Return up to three values for each column on which it really stays, such as 0 or a detection limit.
 
-    The result is a matrix [column, 3], padded with NaN. A value counts if runs of over four readings return to it at
-    least three times, and it has a tenth of the readings in such runs. Zero also counts if it has over 48 readings in
-    such runs.
+    The result is a matrix [column, 3], padded with NaN. Call a run of over four equal readings *long*. A value counts
+    if it has at least three long runs, and those hold at least a tenth of the readings in all the column's long runs.
+    Zero also counts if its long runs hold over 48 readings.
     """
     track, values, first, lengths = repeats(series)
     rests = np.full((len(series.values), _RESTS_PER_COLUMN), np.nan)
@@ -69,8 +69,9 @@ class Stuck(Step[Repeats]):
     """Blank all but the first reading of a run of one value that is over `k` times as long as the column's usual runs.
 
     A run of up to three readings is always kept. So is a run of a *resting value*, which is one that the sample's
-    column really stays on, such as 0. Rows that repeat whole are kept if the sample has such rows. In a column whose
-    usual runs are longer than four readings, a run of over 48 is kept, as a machine at a standstill.
+    column really stays on, such as 0. A row that repeats the one before it in most columns is kept, if the sample has
+    several long spells of such rows. In a column whose usual runs are longer than four readings, a run of over 48 is
+    kept, as a machine at a standstill.
 
     Parameters
     ----------
@@ -118,7 +119,11 @@ class Stuck(Step[Repeats]):
         return values
 
     def lookback(self, state: Repeats) -> int:
-        """Return how many earlier readings the step needs: `k` usual runs of one value plus 2, and at most 16."""
+        """Return how many earlier readings the step needs: `k` usual runs of one value plus 2, and at most 16.
+
+        A usual run is the length, in readings, that the sample's runs of one repeated value seldom exceed. The column
+        with the largest result decides.
+        """
         longest_kept = np.max(np.asarray(self.k) * state.usual_run)
         return int(min(longest_kept + 2, _LONGEST_LOOKBACK))
 

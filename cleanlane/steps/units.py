@@ -177,8 +177,8 @@ def _is_the_wrong_side(
 ) -> bool:
     """Return whether a run of readings is itself in the wrong unit, and not the readings on either side of it.
 
-    A jump by a power of ten does not show which side of it is wrong. The sample's range, from `low` to `high`, settles
-    most cases. The run is the positions from `first` up to `stop`.
+    A jump by a power of ten does not show which side of it is wrong. In most cases, the wrong side is the one that lies
+    outside the sample's range, from `low` to `high`. The run is the positions from `first` up to `stop`.
     """
     before, after = neighbours(track, first, stop)
     opening, closing = track.values[first], track.values[stop - 1]

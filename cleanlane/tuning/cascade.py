@@ -1,4 +1,7 @@
-"""Tunes the cascade lane, by choosing the threshold of doubt above which `thorough` redoes a row of `fast`."""
+"""Tunes the cascade lane, which cleans a batch with `fast` and then redoes the doubtful rows with `thorough`.
+
+A row is doubtful if a linear model gives one of its cells a score above a threshold. Tuning chooses that threshold.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -26,7 +29,10 @@ _FEWEST_BATCHES = 2
 
 
 class _Trial(NamedTuple):
-    """The error that a pipeline left in batches with planted faults, and the share of the rows that it redid."""
+    """The error that a pipeline left in batches with planted faults, and the share of the rows that it redid.
+
+    Only the cascade redoes rows: it cleans those that are doubtful after `fast` again with `thorough`.
+    """
 
     error_left: float
     share_redone: float  # of the rows
@@ -35,9 +41,11 @@ class _Trial(NamedTuple):
 def cascade_of(fast: Lane, thorough: Lane, sample: Sample, cells: int, seed: int) -> Lane:
     """Return the cascade lane, which runs `fast` and lets `thorough` redo the rows that are in doubt.
 
-    The threshold of doubt is the highest one that keeps 85% of thorough's gain over fast. If no threshold does so while
-    redoing few rows, it is the lowest one that still redoes few rows. The thresholds are tried on about `cells` cells
-    of the sample, with few faults planted.
+    A row is in doubt if a linear model gives one of its cells a score above a threshold. The highest threshold is
+    chosen that keeps 85% of thorough's gain, which is how much less error it leaves than `fast`. If none does so while
+    redoing at most 15% of the rows, the lowest one within that limit is chosen, or else the highest of all.
+
+    The thresholds are tried on about `cells` cells of the sample, with faults planted at a tenth of the usual rate.
     """
     doubts = Doubts.fit(sample.series)
     batches = _planted_batches(sample, cells, np.random.default_rng(seed))

@@ -1,7 +1,7 @@
 """Runs the stages of a tuning within its budget.
 
-The stages are the search for text steps, the screening of the sample for its own faults, the search among rules, the
-search among models, and the final fit.
+The stages are the search for steps that repair text, the removal of the sample's own faults, the search among rules
+(steps that are cheap enough for `fast`), the search among the slower learned models, and the final fit.
 """
 
 import random
@@ -91,8 +91,9 @@ class Driver:
     def screen(self, sample: Sample) -> Sample:
         """Return the sample with the subtle faults that boosted trees find in it blanked (set to NaN).
 
-        Only columns that had many evident faults are screened, and only if the budget allows trees. Up to three rounds
-        run, as time permits. Each round finds more faults, because fewer are left for the trees to learn as normal.
+        Evident faults, such as wild values, were blanked earlier. Only columns in which they made up over 0.5% of the
+        values are searched for subtle ones, and only if the budget allows trees. Up to three rounds run, as time
+        permits. Each round finds more faults, because fewer are left for the trees to learn as normal.
         """
         if not (self._can_afford_trees and sample.is_dirty.any()):
             return sample
@@ -108,8 +109,9 @@ class Driver:
     def search(self, sample: Sample) -> ChosenPipelines:
         """Search for each lane's pipeline, first among rules and then among models, and return the winners.
 
-        Rules are scored on each third of the sample, after being fitted on the other two thirds. Models are too slow to
-        fit three times, so they are scored only on the last third.
+        Rules are the steps that are cheap enough for `fast`. They are scored on each third of the sample, after being
+        fitted on the other two thirds. Models are the learned steps. They are too slow to fit three times, so they are
+        scored only on the last third.
         """
         search_rng = random.Random(self.options.seed)
         fault_rng = np.random.default_rng(self.options.seed)

@@ -27,7 +27,11 @@ _MOST_CASCADE_CELLS = 100_000
 
 
 class FaultLanes(NamedTuple):
-    """The fitted lanes that `tune_for_faults` returns, with their report. They are not yet linked or timed."""
+    """The fitted lanes that `tune_for_faults` returns, with their report.
+
+    The lanes' seconds for a batch have not been measured yet, and no lane refers yet to the next slower one.
+    `with_timed_lanes` does both.
+    """
 
     lanes: list[Lane]
     report: Report
@@ -35,7 +39,7 @@ class FaultLanes(NamedTuple):
 
 
 def tune_for_faults(sample: Sample, text: TextTuning | None, schema: Schema, driver: Driver) -> FaultLanes:
-    """Screen the sample for its own faults, then choose, fit and assess the lanes, and return them.
+    """Blank the sample's own faults, then choose, fit and assess the lanes, and return them.
 
     Every lane gets the same steps for text, which are those in `text`. A lane's F (the share of the error that it
     leaves) is measured on the measurement columns if there are any, and otherwise on the text.

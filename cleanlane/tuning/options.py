@@ -13,7 +13,10 @@ from cleanlane.workspace.folder import DEFAULT_STREAM, check_stream_name
 class Options:
     """The user's options for a tuning, which are validated when the object is created.
 
-    The fields mean what the arguments of the same names mean in `cleanlane.tune`.
+    `stream` is the stream's name. `budget` is the time for the tuning in seconds, and `evaluations` is a number of
+    pipelines to try in place of that limit. `batch_rows` is the size of the batches that the lanes will get. `seed`
+    seeds the search and the planted faults, and `scheduler` is the address of a Dask scheduler to search on. `steps`
+    names the steps that every lane must have, and `flags` says whether a new stream gets flag columns.
     """
 
     stream: str = DEFAULT_STREAM

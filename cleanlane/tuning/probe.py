@@ -23,7 +23,8 @@ from cleanlane.workspace.state import TunedStream
 class Probe:
     """The result of one probe: the error that was planted in a batch, and the error that the lane left.
 
-    The lane's F is estimated over many probes, as the sum of `left` divided by the sum of `planted`.
+    A probe plants faults in a copy of a live batch, and cleans the copy. The lane's F, the share of the error that it
+    leaves, is estimated over many probes as the sum of `left` divided by the sum of `planted`.
     """
 
     planted: float
@@ -34,8 +35,9 @@ class Probe:
 def probe(stream: TunedStream, lane: Lane, readings: Readings, context: Context | None, seed: int) -> Probe:
     """Plant faults in a copy of a batch, clean the copy on a lane, and return the error before and after.
 
-    The lane works under the same limits on repairs as for a real batch. One `seed` plants the same faults for every
-    lane. Both errors are 0 for the cascade, and for a lane that was tuned only on text or for a model.
+    Gaps that a real batch would leave empty are left empty here too. One `seed` plants the same faults for every lane.
+    Both errors are 0 for the cascade lane, whose quality follows from that of the other lanes. They are also 0 for a
+    lane that was tuned only on text, or for a predictive model.
     """
     is_tuned_on_readings = lane.pipeline.main.confidence is not None
     if not is_tuned_on_readings:  # its F is of text or of a model, which planted readings say nothing about

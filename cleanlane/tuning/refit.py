@@ -78,9 +78,9 @@ def refit_version(store: VersionStore, version: Version, rows: Table, seconds: f
 def refit(tuned: TunedStream, version: Version, rows: Table, seconds: float) -> RefitResult:
     """Tune lanes for the columns of a schema version on `rows`, and combine them with the tuned lanes.
 
-    `seconds` is the tuning budget. The tuned lanes keep cleaning their own columns, except where the refit leaves
-    clearly less error on held-out rows. The result has no stream if the refit neither cleans a new column nor improves
-    an old one.
+    The tuned lanes are those of `tuned`, the stream as it was tuned before its columns changed. They keep cleaning
+    their own columns, except where the new lanes leave clearly less error on held-out rows. The result has no stream if
+    the new lanes neither clean a new column nor improve an old one. `seconds` is the tuning budget.
     """
     adaptation = Adaptation.of(version, tuned, rows.names)
     rows = rows.renamed(adaptation.renames)

@@ -1,4 +1,8 @@
-"""Compares a tuned lane with its refit for a changed schema, and combines the two column by column."""
+"""Compares a tuned lane with its refit for a changed schema, and combines the two column by column.
+
+The tuned lane is the one from before the columns changed, and the refit is a lane that is tuned afresh for the new
+columns.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -102,9 +106,10 @@ def combine(
 ) -> CombinedLane:
     """Return a lane for the changed schema that uses the refit only where it clearly beats the tuned lane.
 
-    In each column that the tuned lane already had, the refit's fills get a weight of 0, ½ or 1 against the tuned lane's
-    fills. The weight depends on the errors in the held-out batches. A refit that is far better overall replaces the
-    tuned lane entirely.
+    The tuned lane is the one from before the columns changed, and the refit was tuned afresh for the new columns. In
+    each column that both have, a gap gets w × the refit's fill + (1 − w) × the tuned lane's fill. The weight w is 0, ½
+    or 1, depending on the errors in the held-out batches. A refit that is far better overall replaces the tuned lane
+    entirely.
     """
     line_of_name = {column.name: line for line, column in enumerate(schema.measurements)}
     current_lines = np.array([line_of_name.get(column.name, GONE) for column in tuned_schema.measurements], np.int64)

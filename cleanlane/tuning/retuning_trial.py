@@ -34,7 +34,12 @@ _LASTING_FAULTS: tuple[Callable[[Floats, float], Floats], ...] = (
 
 
 class TuningScore(NamedTuple):
-    """A record of how one tuning did on a table: how much it doubts, and how it copes with planted faults."""
+    """A record of how one tuning did on a table: how many cells it flags, and how it copes with planted faults.
+
+    `doubted` is the share of the cells that `thorough` doubts or changes. `error_left` is the share of the error of
+    planted short faults that it leaves. `lasting_found` is the number of planted lasting faults that the health tests
+    find.
+    """
 
     doubted: float  # the share of the cells that `thorough` doubts or changes
     error_left: float  # F, of planted short faults
@@ -49,11 +54,12 @@ class TuningScore(NamedTuple):
     def beats(self, present: "TuningScore", *, knows_more: bool) -> bool:
         """Return whether this score is good enough for its tuning to replace the `present` tuning.
 
-        The new tuning must do about as well on planted faults, and must doubt fewer readings.
+        The new tuning must do about as well on planted faults, and must flag or change fewer of the table's own
+        readings.
 
-        A tuning from a small sample has most of its tests off, and so doubts next to nothing. So if the new tuning
-        `knows_more`, because it has learned from a much larger sample or more quantities, it is enough that it doubts
-        few readings.
+        A tuning from a small sample has most of its health tests off, and so flags next to nothing. `knows_more` says
+        that the new tuning has learned from a much larger sample, or from more quantities. It is then enough that it
+        flags or changes at most 0.5% of the cells.
         """
         finds_as_many = (
             self.error_left <= present.error_left + _LEEWAY_FOR_SHORT

@@ -57,8 +57,8 @@ class _CleanedText:
 class TextObjective:
     """The search's objective for text: it scores a pipeline on a random third of the rows, fitted on the rest.
 
-    The loss is (wrong cells + HARM × harmed cells) / wrong cells before cleaning. A harmed cell is one that was right
-    before cleaning and is wrong afterwards.
+    The loss is (wrong cells + 0.15 × harmed cells) / wrong cells before cleaning, where 0.15 is `HARM`. A harmed cell
+    is one that was right before cleaning and is wrong afterwards.
     """
 
     def __init__(self, given: Texts, truth: Texts, scored: dict[str, Mask], seed: int, *, plants_faults: bool) -> None:

@@ -22,8 +22,8 @@ _CELLS_FOR_A_GAP = 199  # a prime, so that the gaps of different columns fall in
 def with_timed_lanes(stream: TunedStream, lanes: Iterable[Lane], table: Table, batch_rows: int) -> TunedStream:
     """Return the stream with the given lanes, each with its measured seconds for a batch of `batch_rows` rows.
 
-    The batches are taken from `table`. Lanes with the same steps are timed once, and get the same time. The lanes are
-    also linked to each other by `linked`.
+    The batches are taken from `table`. Lanes with the same steps are timed once, and get the same time. Each lane is
+    also given a reference to the next slower one, and a cascade lane is added if there is none.
     """
     seconds: dict[Hashable, float] = {}
     measured = []

@@ -74,10 +74,11 @@ class Autoregression:
 
     @cached_property
     def coupling(self) -> Floats:
-        """The inverse covariances between `LONGEST` consecutive cells of each column, as [column, row, row].
+        """The inverse covariances between 48 (`LONGEST`) consecutive cells of each column, as [column, row, row].
 
-        This is a block of `A'A`, where A is the matrix of the model's equations. It holds for cells that are far from
-        both ends of a sensor's run of rows.
+        An entry says how strongly the model ties two cells of one column together. The result is a block of `A'A`,
+        where A is the matrix of the model's equations. It holds for cells that are far from both ends of a sensor's run
+        of rows.
         """
         weights = self.weights[-1]
         products = np.einsum("iec,jec->cij", weights, weights)  # [column, lag, lag]
@@ -125,13 +126,18 @@ class Autoregression:
         return pull_of(equations, noise), noise
 
     def equations(self, series: Series) -> Equations:
-        """Return the model's equations for the rows of a series, which stand for the matrix A in `A z = noise`."""
+        """Return the model's equations for the rows of a series, which stand for the matrix A in `A z = noise`.
+
+        z holds the series' readings, rescaled to mean 0 and deviation 1. Each cell has one equation, which gives the
+        error (the noise) of predicting that cell from earlier rows and from other columns of its own row.
+        """
         return Equations(self.lags, self._weights_by_column, self._model_of_row(series), series.timeline.first)
 
     def surprise(self, standard: Series) -> Floats:
         """Return how many standard deviations each cell lies from the value that all other cells imply for it.
 
-        The series must be in standard values. A missing cell gets 0.
+        The series must be in standard values, which are readings rescaled to mean 0 and deviation 1. A missing cell
+        gets 0.
         """
         pull, _ = self.pull(standard.with_values(self.complete(standard)))
         return np.where(np.isnan(standard.values), 0.0, np.abs(pull) / np.sqrt(self.precision(standard)))
@@ -150,7 +156,10 @@ class Autoregression:
         return precision
 
     def _model_of_row(self, series: Series) -> Ints:
-        """Return the index of the model for each row: the one with the most lags that the row has history for."""
+        """Return, for each row, the index in `weights` of the longest model that it has enough earlier rows for.
+
+        Model k predicts a cell from its own row and from k earlier rows, which lie `lags[1]` to `lags[k]` rows back.
+        """
         return self.lags.searchsorted(_depth(series), "right") - 1
 
 
@@ -160,10 +169,10 @@ def _depth(series: Series) -> Ints:
 
 
 def _choose_lags(series: Series) -> Ints:
-    """Return the lags of the autoregression, in rows and in ascending order.
+    """Return the autoregression's lags, which say how many rows back each of its inputs lies, in ascending order.
 
-    The lags are 0 and the short lags. If a day has 4 to 48 rows, a day and a day less one row are added. A lag is left
-    out if the sample has too few rows to fit its weights.
+    The lags are 0, 1, 2, 3 and 8. If a day has 4 to 48 rows, a day and a day less one row are added. A lag is left out
+    if the sample has too few rows to fit its weights.
     """
     interval = series.timeline.interval
     rows_in_a_day = round(DAY / interval) if interval else 0
@@ -179,10 +188,11 @@ def _choose_lags(series: Series) -> Ints:
 
 
 def _regress(values: Floats, known: Mask, is_predictor: Mask, lags: Ints, depth: Ints) -> Floats:
-    """Fit the equations of every model by regression, and return their weights as [model, lag, equation, column].
+    """Fit the autoregression's equations by regression, and return their weights as [model, lag, equation, column].
 
-    There is one model for each number of lags, and one equation for each column. An equation learns only from the rows
-    in which its own column's cell is known.
+    A lag is how many rows back an input lies. Model k uses only the first k + 1 of `lags`, so that rows with little
+    history can be predicted too. Each model has one equation for each column, which predicts that column. An equation
+    learns only from the rows in which its own column's cell is known.
     """
     columns = len(values)
     place_in_row = np.argsort(np.argsort(~is_predictor, kind="stable"))  # predictors come first

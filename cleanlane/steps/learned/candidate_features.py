@@ -2,7 +2,9 @@
 
 A *candidate* is a run of readings that may be a fault, and its *neighbours* are the readings just before and after it.
 The *reference* is the series with its doubtful cells refilled by the autoregression. A *step*, as a unit, is the
-column's usual change between readings, and σ is its standard deviation. See `repairs.py` for energy and surprise.
+column's usual change between readings, and σ is its standard deviation. A candidate's *energy* is its negative
+log-likelihood under the autoregression, less that of the reference. Its *surprise* is how many standard deviations its
+readings lie from what all other cells imply.
 
 Saved trees find a feature by its name. So a feature may be added or moved, but one whose meaning changes needs a new
 name.
@@ -193,8 +195,11 @@ def _describe(
 ) -> None:
     """Write each possible fault's repair into `factors` and `shifts`, and its features into `features`.
 
-    The two features that compare it with other possible faults are left to `_compare_with_rivals`. `given`, `repaired`
-    and `spare` are scratch space.
+    The repair divides the readings by the factor, and then subtracts the shift. A factor of NaN means that the readings
+    are to be blanked.
+
+    The two features that compare a possible fault with the others in its rows are left to `_compare_with_rivals`.
+    `given`, `repaired` and `spare` are scratch space.
     """
     for index in range(len(features)):
         first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
@@ -250,10 +255,13 @@ def _move_of_others(activity: _Activity, column: int, row: int) -> float:
 
 @shared
 def _mean_around(reference: Reference, span: Span, figures: Floats, most: float) -> float:
-    """Return the mean size of a column's `figures` over up to 12 rows on either side of a run of readings.
+    """Return the mean absolute value of one column's `figures`, in up to 12 rows on either side of a run of readings.
 
-    Each figure is capped at `most`, and NaN counts as 0. The rows do not reach into another sensor's, or across a long
-    silence. One more row, with the figure 0.7, is counted. It gives a usual mean to a run that has no rows around it.
+    `figures` is a matrix [column, row] with a number for each cell, such as the error of its prediction. Each absolute
+    value is capped at `most`, and NaN counts as 0. The rows do not reach into another sensor's, or across a long
+    silence.
+
+    The mean includes one made-up row with the value 0.7, so that a run with no rows around it gets an ordinary mean.
     """
     last_row = reference.last_row[span.row]
     row_after = min(span.row + span.width, last_row)
@@ -329,11 +337,15 @@ def _roughness(readings: Floats, span: Span) -> float:
 
 @shared
 def _position(reference: Reference, span: Span, version: CandidateRows, step: float) -> tuple[float, float, float]:
-    """Return three figures that say where one version of a run of readings lies, either as given or as repaired.
+    """Return three figures that say how unusual the level of a run of readings is, before or after its repair.
 
-    The first is its mean standard value. The second is its mean distance from the reference series, in units of `step`.
-    The third is how far it strays from the other sensors' mean, in standard values, beyond the difference that the rows
-    on either side already show. The third is NaN if there is no other sensor to compare with.
+    `version` holds the run's readings, either as given or as repaired. The first figure is their mean standard value,
+    which is a reading rescaled to mean 0 and deviation 1. The second is their mean distance from `reference`, the
+    series with its doubtful cells estimated anew. That distance is in units of `step`, the column's usual change
+    between readings.
+
+    The third is how far the run strays from the other sensors' mean, in standard values, beyond the difference that the
+    rows on either side already show. It is NaN if there is no other sensor to compare with.
     """
     column = span.column
     standard, peers = reference.standard[column], reference.peers[column]

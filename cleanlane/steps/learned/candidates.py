@@ -75,8 +75,9 @@ class CandidateKind(IntEnum):
 class Candidates(NamedTuple):
     """The runs of readings that may be faults, as three arrays with one entry for each run.
 
-    `first` is the position of a run's first reading in the series' `Track`, and `stop` is the position after its last.
-    `kind` is the `CandidateKind` of fault that it may be. One run can appear several times, with different kinds.
+    `first` is the position of a run's first reading in the series' `Track`, which is the flat list of its known
+    readings, and `stop` is the position after its last. `kind` is the `CandidateKind` of fault that it may be. One run
+    can appear several times, with different kinds.
     """
 
     first: Ints
@@ -113,7 +114,8 @@ def _find_by_rules(track: Track, norms: NormRecords, found: Ints, is_doubted: Ma
     """Run every rule that looks for possible faults, and record in `found` the runs of readings that the rules find.
 
     The function also marks in `is_doubted` the cells that are too doubtful to compare others with. Those are the cells
-    that a repair would blank, except in repeats of one value that are shorter than the column's usual run.
+    of possible spikes, stuck runs and erratic runs. A possibly stuck run is not marked if it is shorter than the
+    column's usual run of one repeated value.
     """
     _find_excursions(track, norms, found)
     _find_repeats(track, norms, found)
@@ -134,9 +136,10 @@ def _find_by_rules(track: Track, norms: NormRecords, found: Ints, is_doubted: Ma
 
 @compiled
 def _add_offsets(track: Track, first: Ints, stop: Ints, found: Ints) -> int:
-    """Record the given runs of readings in `found` as possible offsets, and return how many candidates it then holds.
+    """Record the given runs of readings in `found` as possible offsets, and return how many possible faults it holds.
 
-    A run is skipped if it is too short or too long for an offset, or has no reading on either side.
+    An offset is a fault that shifts a run of readings by one amount. A run is skipped if it has under 3 readings,
+    covers over 48 rows, or has neither a reading before it nor one after it.
     """
     for span in range(len(first)):
         if stop[span] - first[span] >= _SHORTEST_OFFSET and may_be_one_fault(track, first[span], stop[span]):
@@ -151,7 +154,11 @@ def _add_offsets(track: Track, first: Ints, stop: Ints, found: Ints) -> int:
 
 @compiled
 def _list(found: Ints, candidates: Candidates) -> None:
-    """Write the possible faults that the bit sets in `found` record into the arrays of `candidates`, in order."""
+    """Write each possible fault that `found` records into the arrays of `candidates`, in order of its first reading.
+
+    `found` is a matrix [position of a reading, kind of fault]. Bit n of an entry is set if the n readings from that
+    position on may be a fault of that kind.
+    """
     count = 0
     for first in range(len(found)):
         of_any_kind = 0
@@ -206,7 +213,8 @@ def _find_excursions(track: Track, norms: NormRecords, found: Ints) -> None:
 def _find_changes_of_scale(track: Track, found: Ints) -> None:
     """Record in `found` the possible slips of unit, which are runs of readings that are off by a power of ten.
 
-    The runs that are tried lie between jumps at which a reading becomes several times larger or smaller.
+    A run is tried if it lies between two jumps at which the readings become over three times larger or smaller. The
+    start or the end of a sensor's unbroken run of readings may stand in for one of the jumps.
     """
     first = 0
     while first < len(found):
@@ -225,7 +233,8 @@ def _find_changes_of_scale(track: Track, found: Ints) -> None:
 def _add_if_slipped(track: Track, first: int, stop: int, found: Ints) -> None:
     """Record a run of readings in `found` as a possible slip of unit, if a power of ten makes it fit its neighbours.
 
-    Dividing the run by that power must shrink the sum of the jumps at its ends by over half.
+    A slip of unit multiplies readings by a power of ten, and a run's neighbours are the readings just before and after
+    it. Dividing the run by that power must shrink the sum of the jumps at its ends by over half.
     """
     rescaled = total_jump(track, first, stop, best_factor(track, first, stop))
     if rescaled < 0.5 * total_jump(track, first, stop, 1.0) and track.values[first] != 0:
@@ -257,8 +266,9 @@ def _find_wrong_gains(track: Track, found: Ints) -> None:
 def _find_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
     """Record in `found`, as possibly stuck, each run of one repeated value that is long for its column.
 
-    The run must have over 3 readings, and be over 0.6 times as long as the column's usual run. A run of a resting
-    value, on which the column really stays for long, does not count.
+    The run must have over 3 readings, and be over 0.6 times as long as the column's usual run, which is a length that
+    the sample's repeats seldom exceed. A value on which the column really stays for long, such as 0 for rain, does not
+    count. The run's first reading is left out, since it was really measured.
     """
     first = 0
     while first < len(found):
@@ -274,8 +284,9 @@ def _find_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
 def _find_near_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
     """Record in `found`, as possibly stuck, each long run of nearly equal readings that ends with a jump.
 
-    Over 30% of the tiny steps in the run must be other than zero. The jump is required because a spell that is really
-    calm ends gently.
+    Readings are nearly equal if each differs from the one before by at most 15% of the column's usual change between
+    readings. Over 30% of those differences must be other than zero. The jump must exceed the usual change. It is
+    required because a spell that is really calm ends gently.
     """
     first = 0
     while first < len(found):
@@ -294,8 +305,9 @@ def _find_near_repeats(track: Track, norms: NormRecords, found: Ints) -> None:
 def _find_runs_out_of_range(track: Track, norms: NormRecords, found: Ints) -> None:
     """Record in `found` the runs of readings that jump to over half a standard deviation outside the sample's range.
 
-    Each is recorded as erratic, and also as a slip of unit if a power of ten makes it fit. A run that gets there
-    gradually is a real change. In a column that mostly holds one value, every run outside the range counts.
+    Each is recorded as erratic, a kind of fault that is repaired by blanking. It is also recorded as a slip of unit if
+    dividing it by a power of ten makes it fit the readings on either side. A run that gets there gradually is a real
+    change. In a column that mostly holds one value, every run outside the range counts.
     """
     first = 0
     while first < len(found):
@@ -315,8 +327,8 @@ def _find_runs_out_of_range(track: Track, norms: NormRecords, found: Ints) -> No
 def _jump_outside(track: Track, first: int, stop: int, low: float, high: float) -> float:
     """Return the least jump between an out-of-range run of readings and the readings around it, in the column's unit.
 
-    A run with no reading on either side has no jump. A tenth of its distance from the range `low` to `high` then stands
-    in for one.
+    A run with neither a reading before it nor one after it has no jump. A tenth of its distance from the range `low` to
+    `high` then stands in for one.
     """
     away, back = jumps(track, first, stop, 1.0)
     before, after = median_neighbours(track, first, stop)
@@ -330,7 +342,11 @@ def _jump_outside(track: Track, first: int, stop: int, low: float, high: float) 
 
 @shared
 def _find_bursts(track: Track, found: Ints) -> None:
-    """Record in `found`, as erratic, each burst of four or more jumps that are at most two readings apart."""
+    """Record in `found`, as erratic, each burst of four or more jumps that are at most two readings apart.
+
+    A jump is a change of over 2.5 times the column's usual change between readings. Erratic is a kind of possible fault
+    that is repaired by blanking the readings.
+    """
     first = last = count = 0
     for position in range(len(found) + 1):
         if count and (is_edge(track.starts, position) or position - last > 2):

@@ -38,7 +38,7 @@ class Corrector:
 
 @dataclass(frozen=True)
 class _PlantedGaps:
-    """The training cases of `FillByTrees` from one fold of the sample: cells that were blanked on purpose.
+    """The training cases of `FillByTrees` from one third of the sample: cells that were blanked on purpose.
 
     Each cell comes with its features, and with the error of the autoregression's estimate for it.
     """
@@ -140,7 +140,7 @@ def _plant_gaps(fold: Fold, model: GapModel, decimals: Ints, rng: np.random.Gene
     """Return training cases for the fill, made by blanking cells in copies of one fold of the sample.
 
     The blanked cells are those of randomly planted faults and outages. They are estimated by an autoregression that has
-    not seen the fold.
+    not seen the fold, which is one third of the sample by time.
     """
     truth = fold.copies
     is_blanked = plant(truth, model.sigma, decimals, rng, _GAP_RATE).kinds >= 0
@@ -163,7 +163,9 @@ def _outages(rows: int, rng: np.random.Generator) -> Mask:
 def _fit_blend(training_sets: list[_PlantedGaps], columns: int) -> Floats:
     """Return the weights with which other ways of filling a gap best correct the autoregression's estimate.
 
-    The result is [column, kind of gap, alternative]. The weights minimise the absolute error on the planted gaps.
+    The result is [column, `GapKind`, alternative]. An alternative is another way of filling a cell, such as the
+    straight line across its gap. Its weight multiplies its difference from the estimate. The weights minimise the
+    absolute error in the gaps that were made on purpose in `training_sets`.
     """
     alternatives = np.concatenate([planted.described.alternatives(ALTERNATIVES) for planted in training_sets])
     column_of_case = np.concatenate([planted.described.gaps.column for planted in training_sets])

@@ -145,7 +145,8 @@ def _decide(
     """Write a positive number into `priority` for each possible fault whose repair is worth the risk of a false alarm.
 
     `chance` is the probability that each repair is right, and `size` is its size in the column's standard deviations.
-    `setting` is each column's `certainty`. Where two repairs overlap, the one with the higher priority stands.
+    `setting` is each column's `certainty`, which is the probability that a repair must exceed. A small repair must
+    exceed it by more than a large one. Where two repairs overlap, the one with the higher priority stands.
     """
     for index in range(len(chance)):
         first, stop, kind = candidates.first[index], candidates.stop[index], candidates.kind[index]
@@ -160,11 +161,12 @@ def _decide(
 
 @shared
 def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -> float:
-    """Return the lowest `certainty` that may be used to judge a possible fault, whatever the step's setting is.
+    """Return the least probability of being right that a possible fault's repair needs, whatever the step's setting is.
 
-    The result is 0 in most columns. It is higher in a column that mostly holds one value, or that switches. A shower of
-    rain looks like a spike, and a lamp that is off for lunch looks like an offset. Such events are too rare to count
-    for much in the tuner's error score F, but they are what the column is for.
+    The result is 0 in most columns, which leaves the decision to the setting `certainty`. It can be higher in a column
+    that mostly holds one value, or that switches between states. A shower of rain looks like a spike, and a lamp that
+    is off for lunch looks like an offset. Such events are too rare to count for much in the error that the tuner
+    minimises, but they are what the column is for.
     """
     if own.resting:
         return _least_certainty_of_a_burst(track, first, stop, own)
@@ -174,11 +176,12 @@ def _least_certainty(track: Track, first: int, stop: int, kind: int, own: Any) -
 
 @shared
 def _least_certainty_of_a_burst(track: Track, first: int, stop: int, own: Any) -> float:
-    """Return the certainty that is needed to repair a burst of readings in a column that mostly holds one value.
+    """Return the least probability of being right that a repair needs in a column that mostly holds one value.
 
-    Such a burst, like a shower of rain, is usually real, so it gets 1 and is never repaired. There are three
-    exceptions. An impossible burst, which is below the sample's range or far above it, gets 0. A long burst of one
-    repeated value gets 0.8. A single reading between two of the column's resting values gets 0.98.
+    A burst of readings in such a column, like a shower of rain, is usually real. So it gets 1, and is never repaired.
+    There are three exceptions. An impossible burst, which is below the sample's range or far above it, gets 0. Over
+    seven readings of one repeated value get 0.8. A single reading gets 0.98 if both of its neighbours are values on
+    which the column really stays, such as 0.
     """
     least, most = math.inf, -math.inf
     for position in range(first, stop):

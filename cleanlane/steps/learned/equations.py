@@ -136,10 +136,13 @@ def _dot(left: Floats, right: Floats) -> float:
 
 @inlined
 def _pull_on(equations: Equations, noise: Floats, row: int, column: int) -> float:
-    """Return one cell's entry of `A' noise`: the weighted sum of the prediction errors of the equations that it enters.
+    """Return how much one cell disagrees with all others under the autoregression, which is its entry of `A' noise`.
 
-    A shorter model has no weight at the lags that it lacks, so the sum never reaches into the next sensor's rows, or
-    across a long silence.
+    A is the matrix of the model's equations, and `noise` holds their prediction errors. The result is the weighted sum
+    of the errors of all the equations in which the cell appears.
+
+    A row with little history has no weights for the earlier rows that it lacks. So the sum never reaches into the next
+    sensor's rows, or across a long silence.
     """
     total = 0.0
     for term in range(len(equations.lags)):

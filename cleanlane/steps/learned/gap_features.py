@@ -73,7 +73,8 @@ _LARGEST_ALTERNATIVE = 5  # σ, so that one wild value does not decide the blend
 class GapKind(IntEnum):
     """The place of a missing cell in its gap: alone, within two rows of a reading, or deeper inside.
 
-    Each kind has its own saved weights in the linear correction that `FillByTrees` applies to a fill.
+    A cell deep inside a gap is of a kind of its own if most other columns are missing too. Each kind has its own saved
+    weights in the linear correction that `FillByTrees` applies to a fill.
     """
 
     SINGLE = 0
@@ -125,7 +126,7 @@ class DescribedGaps:
 class _Completed(NamedTuple):
     """A series whose missing cells hold their estimates, both in the columns' units and as standard values.
 
-    Both matrices are [column, row].
+    A standard value is a reading rescaled to mean 0 and deviation 1. Both matrices are [column, row].
     """
 
     readings: Floats
@@ -258,8 +259,9 @@ def _of_a_partner(standard: Floats, place: _Place, partners: Ints, signs: Floats
     """Return two features of a partner, which is a column that moves together with the one that has the gap.
 
     The first is how far the partner lies above its own straight line across the gap. The second is its value in the
-    missing cell's row. Both are standard values, reversed in sign if the partner moves the opposite way. `rank` 0 is
-    the most correlated partner. Both are NaN if the stream has too few columns for a partner of this rank.
+    missing cell's row. Both are in standard values (readings rescaled to mean 0 and deviation 1), and are reversed in
+    sign if the partner moves the opposite way. `rank` 0 is the most correlated partner. Both are NaN if the stream has
+    too few columns for a partner of this rank.
     """
     if rank >= len(partners):
         return math.nan, math.nan

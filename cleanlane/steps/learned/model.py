@@ -23,7 +23,11 @@ _LEAST_USUAL_SURPRISE = 2.5  # standard deviations; one Gaussian value in eighty
 
 @dataclass(frozen=True)
 class Filler:
-    """The state that `FillByModel` learns: an autoregression, and each column's range, median and way of moving."""
+    """The state that `FillByModel` learns: an autoregression, and each column's range, median and kind of movement.
+
+    The kind of movement is whether the column holds one value most of the time, as rain does, and whether it switches
+    between states, as a lamp does.
+    """
 
     model: Autoregression
     low: Floats  # the sample's range
@@ -35,11 +39,15 @@ class Filler:
     def fills(
         self, series: Series, gaps: Gaps, completed: Floats, expected: Floats, trust: Floats
     ) -> tuple[Floats, Mask]:
-        """Return each missing cell's fill, as `FillByModel` describes it, and a mask of where the model was overruled.
+        """Return the value that fills each missing cell, and a mask of the cells in which the model was overruled.
 
-        The model is overruled where it only draws a sensor back to a learned level that the sensor has left.
-        `completed` is the series in the model's standard values, with its gaps estimated. `expected` is the result of
-        `Scaling.expected`. `trust` is each column's weight for the model's estimate, from 0 to 1.
+        A fill is line + trust × (estimate − line). The line is the straight one across the gap, the estimate is the
+        autoregression's, and `trust` is each column's weight from 0 to 1. The model is overruled where a sensor has
+        moved far from its usual level, and the estimate only draws it back. The line alone is used there, and in a
+        column that mostly holds one value.
+
+        `completed` is the series with its gaps estimated, rescaled to mean 0 and deviation 1. `expected` is what each
+        cell should be from its sensor's level and the time of day alone, as `Scaling.expected` gives it.
         """
         estimates = self.bounded(
             self.model.scaling.backward(completed.take(gaps.cells), expected.take(gaps.cells), gaps.column), gaps
@@ -65,9 +73,11 @@ class Filler:
 def _find_pulls_to_the_level(
     gaps: Gaps, values: Floats, standard: Floats, starts: Mask, estimates: Floats, is_pulled: Mask
 ) -> None:
-    """Mark in `is_pulled` each estimate that the model has drawn toward a learned level which the sensor has left.
+    """Mark in `is_pulled` each estimate of a missing cell that only draws a sensor back to a usual level it has left.
 
-    All readings around such a gap lie far to one side of that level, and the estimate is nearer to it than any of them.
+    The usual level is the sensor's mean in the tuning sample, plus the daily cycle. All readings within 12 rows of such
+    a gap lie at least 2 standard deviations to one side of that level, and the estimate is nearer to it than any of
+    them.
     """
     nearest = math.nan
     side = 0
@@ -86,8 +96,9 @@ def _find_pulls_to_the_level(
 def _nearest_to_the_level(values: Floats, standard: Floats, starts: Mask, first: int, stop: int, side: int) -> float:
     """Return the reading, within 12 rows of a gap, that is nearest to the sensor's learned level.
 
-    The result is NaN unless all those readings lie at least 2 standard deviations from the level, on the given `side`:
-    1 for above and -1 for below. The gap covers the rows from `first` up to, but not including, `stop`.
+    That level is the sensor's mean in the tuning sample, plus the daily cycle. The result is NaN unless all those
+    readings lie at least 2 standard deviations from the level, on the given `side`: 1 for above and -1 for below. The
+    gap covers the rows from `first` up to, but not including, `stop`.
     """
     start, end = first, stop
     while start > first - _ROWS_AROUND and not starts[start]:
@@ -109,9 +120,10 @@ def _fill(
 ) -> None:
     """Overwrite the autoregression's estimates in `fills` with the values that the gaps finally get.
 
-    Each estimate is mixed with the straight line across its gap, by the column's `trust`. The line alone is used where
-    the model is overruled or the column mostly holds one value, or the median if the gap has no neighbour. A gap across
-    a switch, such as a lamp's, takes the neighbouring reading that is nearer to its fill.
+    Each estimate is mixed with the straight line across its gap, by the column's `trust`. The line alone is used in the
+    cells that `is_overruled` marks, and in a column that mostly holds one value. Those cells get the column's median if
+    their gap has neither a reading before it nor one after it. A gap across a switch, such as a lamp's, takes the
+    neighbouring reading that is nearer to its fill.
     """
     for cell in range(len(fills)):
         column, line, fill = gaps.column[cell], gaps.line[cell], fills[cell]

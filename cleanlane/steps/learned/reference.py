@@ -74,8 +74,9 @@ def reference_of(series: Series, is_doubted: Mask, model: Autoregression) -> Ref
 def _write_refills(reference: Reference) -> None:
     """Write each refilled cell's estimate into `reference.values`, in its column's unit, and set its pull to zero.
 
-    The pull measures how much a cell disagrees with all others. A refilled cell is at its most likely value, so its
-    pull is zero in theory, but the solver leaves rounding noise there.
+    A refilled cell is a missing or doubted one that the autoregression has estimated. The pull measures how much a cell
+    disagrees with all others under that model. A refilled cell is at its most likely value, so its pull is zero in
+    theory, but the solver leaves rounding noise there.
     """
     columns, rows = reference.values.shape
     for column in range(columns):
@@ -104,9 +105,11 @@ def pulled_runs(reference: Reference, model: Autoregression) -> tuple[Ints, Ints
 def _find_pulled_runs(
     pull: Floats, scale: Floats, last_row: Ints, total: Floats, scores: Floats, lengths: Ints
 ) -> None:
-    """Find the runs that the model would shift as a whole, and write each length into `lengths` at the run's start.
+    """Find the runs of readings that may be offsets, and write each run's length into `lengths` at its first cell.
 
-    `pulled_runs` describes how a run is scored. `total` and `scores` are scratch space for one column.
+    `pull` measures how much each cell disagrees with all others under the autoregression. A run's score is the size of
+    its total pull, over the standard deviation of that total. A run is taken if it scores over 4.5, and no better one
+    starts within four rows. `total` and `scores` are scratch space for one column.
     """
     columns, rows = pull.shape
     for column in range(columns):
@@ -126,8 +129,9 @@ def _find_pulled_runs(
 def _score_runs(total: Floats, scale: Floats, last_row: Ints, scores: Floats) -> None:
     """Write into `scores`, for each row of one column, the highest score of any run of cells that starts in that row.
 
-    A score says how strongly the model would shift the run, in standard deviations. `total` holds the running sum of
-    the cells' pulls. The inner loop is kept plain, so that the compiler vectorises it.
+    A score says how strongly the autoregression would shift the whole run, in standard deviations. `total` holds the
+    running sum of the cells' pulls, which measure how much each cell disagrees with all others. The inner loop is kept
+    plain, so that the compiler vectorises it.
     """
     rows = len(last_row)
     for row in range(rows):

@@ -3,7 +3,8 @@
 Both versions are compared with the *reference*, which is the series with its doubtful cells refilled by the model. The
 *energy* of a version is its negative log-likelihood under the model, less that of the reference. So a lower energy is
 more plausible. With d the version's departure from the reference in standard values, the energy is
-`d · pull + d' A'A d / 2`. See `autoregression.py` for the pull and the matrix A.
+`d · pull + d' A'A d / 2`. A is the matrix of the model's equations, and a cell's *pull* is how much it disagrees with
+all others. A *standard value* is a reading rescaled to mean 0 and deviation 1.
 """
 
 import math
@@ -52,9 +53,11 @@ def is_known(reference: Reference, span: Span, place: int) -> bool:
 
 @shared
 def read_as_given(reference: Reference, span: Span, given: CandidateRows) -> None:
-    """Copy a run's unrepaired readings, and their departures from the reference series, into the arrays of `given`.
+    """Copy the unrepaired readings of a possibly faulty run into `given`, with their departures from `reference`.
 
-    A missing cell gets the reference's value, which is the autoregression's estimate.
+    `reference` is the series with its missing and doubtful cells estimated by the autoregression. A departure is the
+    difference from it, after both are rescaled to mean 0 and deviation 1. A missing cell gets the estimate, and a
+    departure of 0.
     """
     column = span.column
     for place in range(span.width):
@@ -83,7 +86,8 @@ def undo(
 ) -> None:
     """Write a run's readings into `repaired` with a slip of unit or an offset taken out: `given / factor − shift`.
 
-    The departures of the new readings from the reference series are written too, in standard values.
+    Their departures from `reference`, which is the series with its doubtful cells estimated anew, are written too. A
+    departure is a difference between values that are rescaled to mean 0 and deviation 1.
     """
     column = span.column
     for place in range(span.width):
@@ -123,9 +127,9 @@ def best_shift(
 def rating(reference: Reference, span: Span, version: CandidateRows) -> tuple[float, float]:
     """Return two measures of how implausible one version of a run of readings is: its energy and its surprise.
 
-    The energy is the version's negative log-likelihood under the autoregression, less that of the reference series. The
-    surprise is the root mean square of how far each reading lies from what all other cells imply, in standard
-    deviations.
+    `version` holds the run either as given or as repaired. The energy is its negative log-likelihood under the
+    autoregression, less that of `reference`, the series with its doubtful cells estimated anew. The surprise is the
+    root mean square of how far each reading lies from what all other cells imply, in standard deviations.
     """
     energy = squares = 0.0
     for place in range(span.width):
@@ -141,7 +145,8 @@ def _added_pull(reference: Reference, span: Span, departure: Floats, place: int)
     """Return how much the pull on one cell of a run grows when the run's cells are moved by `departure`.
 
     The pull measures how much a cell disagrees with all others under the autoregression. The result is entry `place` of
-    `A'A d`, where d is the departure. It is halved for a run that lacks a reading before or after it.
+    `A'A d`, where A is the matrix of the model's equations and d is the departure. It is halved for a run that lacks a
+    reading before or after it.
     """
     coupling = reference.coupling[span.column, place]
     added = 0.0

@@ -42,9 +42,10 @@ def own_faults(sample: Series, effort: int) -> Mask:
 
 
 def _chance_of_planted(trees: Trees, held_out: TrainingSet) -> Floats:
-    """Return, for each `CandidateKind`, the 60th percentile of the probabilities that the trees give planted faults.
+    """Return, for each kind of fault, the 60th percentile of the probabilities that the trees give planted faults.
 
-    The faults come from a fold that the trees were not trained on. A kind with no planted fault there gets 1.
+    The result is indexed by `CandidateKind`. The faults come from `held_out`, a third of the sample that the trees were
+    not trained on. A kind with no planted fault there gets 1.
     """
     chances = trees.predict(held_out.features.rows(held_out.is_right))
     kinds = held_out.kind[held_out.is_right]

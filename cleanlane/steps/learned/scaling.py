@@ -41,7 +41,11 @@ class Scaling:
 
     @cached_property
     def by_column(self) -> Floats:
-        """Each column's origin, bend and sigma as one row of a matrix, as `standard_of` and `reading_of` take them."""
+        """The constants that rescale the readings, as a matrix with one row (origin, bend, sigma) for each column.
+
+        A reading is rescaled to (arcsinh((reading − origin) / bend) − its expected value) / sigma. `standard_of` and
+        `reading_of` take the constants in this form.
+        """
         return np.column_stack([self.origin, self.bend, self.sigma])
 
     @classmethod
@@ -68,14 +72,16 @@ class Scaling:
     def forward(self, values: Floats, expected: Floats) -> Floats:
         """Return a [column, row] matrix of readings as standard values, which have mean 0 and deviation 1.
 
-        `expected` is the result of `Scaling.expected` for the same rows.
+        `expected` is what each cell should be from its sensor's level and the time of day alone. It is the result of
+        `Scaling.expected` for the same rows.
         """
         return standard_of(contiguous(values), expected, self.by_column.T[:, :, None])
 
     def backward(self, standard: Floats, expected: Floats, column: Ints) -> Floats:
         """Return the readings, in their columns' units, that a flat array of standard values stands for.
 
-        `column` gives each value's column, and `expected` gives each value's entry of `Scaling.expected`.
+        A standard value is a reading rescaled to mean 0 and deviation 1. `column` gives each value's column. `expected`
+        gives what each should be from its sensor's level and the time of day alone, as `Scaling.expected` returns it.
         """
         return reading_of(standard, expected, self.by_column[column].T)
 
@@ -84,7 +90,8 @@ class Scaling:
 def standard_of(reading: Any, expected: Any, scaling: Floats) -> Any:
     """Return a reading rescaled to its standard value, which is limited to 50 standard deviations either way.
 
-    `scaling` holds the column's origin, bend and sigma, and `expected` is the cell's entry of `Scaling.expected`. The
+    The standard value is (arcsinh((reading − origin) / bend) − expected) / sigma. `scaling` holds the column's origin,
+    bend and sigma. `expected` is what the arcsinh should be from the sensor's level and the time of day alone. The
     arguments may be numbers or arrays.
     """
     bent = np.arcsinh((reading - scaling[0]) / scaling[1])
@@ -93,16 +100,21 @@ def standard_of(reading: Any, expected: Any, scaling: Floats) -> Any:
 
 @inlined
 def reading_of(standard: Any, expected: Any, scaling: Floats) -> Any:
-    """Return the reading, in its column's unit, that has this standard value. This is the inverse of `standard_of`."""
+    """Return the reading, in its column's unit, that has this standard value. This is the inverse of `standard_of`.
+
+    A standard value is a reading rescaled to mean 0 and deviation 1. The reading is sinh(standard × sigma + expected) ×
+    bend + origin, where `scaling` holds the column's origin, bend and sigma. `expected` is the part that follows from
+    the sensor's level and the time of day.
+    """
     bent = np.minimum(np.maximum(standard * scaling[2] + expected, -_LARGEST_BENT), _LARGEST_BENT)
     return np.sinh(bent) * scaling[1] + scaling[0]
 
 
 def _least_skewed_bend(above_origin: Floats, sigma: Floats) -> Floats:
-    """Return the bend that leaves each column least skewed under arcsinh(value / bend), in the column's unit.
+    """Return, for each column, the divisor `bend` that leaves arcsinh(value / bend) least skewed, in the column's unit.
 
-    The choices are `_BENDS` times the column's standard deviation. A stronger bend is chosen only if it is clearly
-    better.
+    The choices are `_BENDS` times the column's standard deviation. A smaller divisor pulls in a long tail more
+    strongly, and is chosen only if it is clearly better.
     """
     skews = np.abs([_skewness(np.arcsinh(above_origin / (bend * sigma)[:, None])) for bend in _BENDS])
     penalties = _SKEW_FOR_A_BEND * np.arange(len(_BENDS))[:, None]

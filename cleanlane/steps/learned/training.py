@@ -56,7 +56,11 @@ class TrainingSet:
 
     @classmethod
     def of(cls, fold: Fold) -> "TrainingSet":
-        """Return the training set of one fold, by planting faults in copies of its rows and labelling the cases."""
+        """Return the training set of one fold, by planting faults in copies of its rows and labelling the cases.
+
+        A fold is one third of the sample by time. A case is a run of readings that may be a fault, and its label says
+        whether its proposed repair is right.
+        """
         model = Autoregression.fit(fold.rest)
         norms = Norms.of(fold.rest)
         truth = fold.copies

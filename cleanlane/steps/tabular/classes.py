@@ -45,8 +45,8 @@ def _nearest(cases: Floats, count: int) -> Ints:
 class Smote(_ForClasses):
     """Add rows to the smaller classes by SMOTE: each lies between a row and one of the five nearest of its class.
 
-    Nothing lies between two words, so the step acts only once all text is encoded and all gaps are filled.
-    The method is that of Chawla, Bowyer, Hall and Kegelmeyer (2002).
+    A new row is interpolated between two old ones. Text cannot be interpolated, so the step acts only once all text is
+    encoded and all gaps are filled. The method is that of Chawla, Bowyer, Hall and Kegelmeyer (2002).
 
     Parameters
     ----------
@@ -104,7 +104,10 @@ class TomekLinks(_ForClasses):
     is_rule = False
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        """Return the table without the linked rows of the larger classes."""
+        """Return the table without each row that forms a Tomek link, unless the row is of the smallest class.
+
+        A Tomek link is a pair of rows of different classes, each of which is the other's nearest row.
+        """
         if not _has_numbers_and_classes(table):
             return table
         sizes = _sizes(table)
@@ -135,7 +138,10 @@ class UnderSample(_ForClasses):
     share: float = tunable(0.2, low=0.1, high=0.6)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        """Return the table without the rows that were drawn. Every call draws the same rows."""
+        """Return the table without a random `share` of its largest class's rows.
+
+        The same table always loses the same rows.
+        """
         largest = np.flatnonzero(_classes(table) == np.bincount(_classes(table)).argmax())
         left_out = np.random.default_rng(0).permutation(largest)[: int(self.share * len(largest))]
         return table.take(np.delete(np.arange(len(table)), left_out))
@@ -181,7 +187,10 @@ class FlipLabels(_ForClasses):
     certainty: float = tunable(0.9, low=0.6, high=1, milder=1)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        """Return the table with the predicted class in place of each contradicted label."""
+        """Return the table with each label replaced for which a logistic regression is sure enough of another class.
+
+        That class becomes the label. Its probability must be over `certainty`.
+        """
         rows, predicted = _contradicted(table, self.certainty)
         target = table.labels.copy()
         target[rows] = predicted
@@ -211,6 +220,9 @@ class Abstain(_ForClasses):
     certainty: float = tunable(0.7, low=0.5, high=0.95, milder=1)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        """Return the table without the rows whose label is contradicted."""
+        """Return the table without the rows for which a logistic regression is sure enough of another class.
+
+        That class's probability must be over `certainty`.
+        """
         rows, _ = _contradicted(table, self.certainty)
         return table.take(np.delete(np.arange(len(table)), rows))

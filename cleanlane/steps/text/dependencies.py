@@ -113,14 +113,19 @@ class FillByDependency(TextStep[Dependencies]):
         return {dependent: self._repaired(texts, dependent, rules) for dependent in rules}
 
     def operators(self, roles: Roles, state: Dependencies) -> list[Operator]:
-        """Return one operator for each learned dependency, naming the two columns whose loss would break it."""
+        """Return one operator for each learned dependency, naming the two columns whose loss would break it.
+
+        A dependency is a rule by which one column determines another, as a postcode determines a town. An operator
+        names the columns that a piece of the step's work needs, which decides how a change of schema affects it.
+        """
         return [Operator(self.name, self.category, (rule.determinant, rule.dependent)) for rule in state.found]
 
     def _repaired(self, texts: Texts, dependent: str, rules: Mapping[str, list[Dependency]]) -> Words:
         """Return the column named `dependent`, repaired from the columns that determine it.
 
-        The column's rules are tried in order, declared ones first and then the strongest. The first rule that either
-        confirms a row's word or replaces it settles that row.
+        Each of the column's `rules` says which word goes with each word of one other column. The rules are tried in
+        order, declared ones first and then the strongest. Once a rule has confirmed a row's word or replaced it, later
+        rules leave that row alone.
         """
         column = texts[dependent]
         lookups = [_Lookup(rule, texts[rule.determinant].among(rule.keys)) for rule in rules[dependent]]

@@ -84,8 +84,9 @@ class VoteOfSources(TextStep[Poll]):
     def fit(self, texts: Texts) -> Poll:
         """Find the columns that name each row's thing and its source, and return them with each source's weight.
 
-        The pair of columns that leaves the most other columns in dispute is chosen. A source's weight is −ln of the
-        smoothed share of its votes that lose. The votes and the weights are worked out from each other five times.
+        A thing is what a row is about, such as a flight, and a source is who reported it, such as a web site. The pair
+        is chosen for which the sources disagree in the most other columns. A source's weight is −ln of the smoothed
+        share of its votes that lose. The votes and the weights are worked out from each other five times.
         """
         repeating = [
             name for name, column in texts.items() if 1 < len(column.words) <= len(column.codes) / _FEWEST_ROWS
@@ -115,7 +116,9 @@ class VoteOfSources(TextStep[Poll]):
     def apply(self, texts: Texts, state: Poll) -> Texts:
         """Return, by name, the disputed text columns, with each cell set to the clear winner of its sources' vote.
 
-        No column is returned if `texts` lacks the column that names the things or the one that names the sources.
+        A column is disputed if the sample's sources, such as web sites, disagreed in it about the same thing, such as a
+        flight. A winner is clear if it has at least `lead` times the runner-up's weight. No column is returned if
+        `texts` lacks the column that names the things or the one that names the sources.
         """
         if state.thing not in texts or state.source not in texts:
             return {}
@@ -128,7 +131,11 @@ class VoteOfSources(TextStep[Poll]):
         return voted
 
     def operators(self, roles: Roles, state: Poll) -> list[Operator]:
-        """Return one operator for each column that is voted on, naming it and the columns of the thing and source."""
+        """Return one operator for each column that is voted on, which names the three columns that its vote needs.
+
+        The other two say what a row is about, such as a flight, and who reported it, such as a web site. The operators
+        decide how a change of schema affects the step.
+        """
         return [Operator(self.name, self.category, (state.thing, state.source, name)) for name in state.columns]
 
 

@@ -59,7 +59,7 @@ class CleaningPipeline:
 class TopK(list[CleaningPipeline]):
     """The list of the best pipelines that a search for a model has found, best first, with the search's counts.
 
-    The list has fewer than K pipelines if fewer than K beat the score without cleaning.
+    The list has fewer than the `k` pipelines that were asked for if fewer beat the score without cleaning.
 
     Attributes
     ----------

@@ -33,10 +33,10 @@ def tune_for_target(
     """Tune a fast and a thorough lane for predicting the schema's target column; return them and a report.
 
     `thorough` comes from the pipeline that serves a linear model best. `fast` comes from the best pipeline whose
-    repairs are all rules.
+    repairs are all rules, which are the cheap steps.
 
-    A lane's F is the model's loss with the pipeline, divided by its loss on the dirty data. Nothing says whether a
-    single repair is right, so the repairs have no confidence.
+    A lane's F is the model's error with the pipeline, divided by its error on the dirty data. The error is 1 −
+    accuracy, or 1 − R². Nothing says whether a single repair is right, so the repairs have no confidence.
     """
     assert schema.target is not None
     effort = Effort(

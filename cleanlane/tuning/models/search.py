@@ -1,7 +1,7 @@
 """Runs SAGA's search for the cleaning pipelines that serve a predictive model best.
 
-The search chooses the steps for text, then evolves sequences of steps, then tunes their settings, and finally picks the
-top K.
+SAGA is the method of Siddiqi, Kern and Boehm. The search chooses the steps for text, then evolves sequences of steps,
+then tunes their settings, and finally picks the few best pipelines.
 """
 
 import math
@@ -191,10 +191,10 @@ def _trimmed(pipeline: Pipeline, score: Score, required: Pipeline) -> Pipeline:
 def _best_head(
     evaluator: Evaluator, required: Pipeline, text_steps: Sequence[Primitive[Any]], usual: Pipeline, deadline: float
 ) -> Pipeline:
-    """Return the steps that each seed of the search starts with: the `required` ones, and the best for text.
+    """Return the steps that begin each pipeline that the search starts from: `required`, and the best steps for text.
 
     The candidates are no text step, each single text step, and all the text steps that help on their own. Each
-    candidate is scored in front of the `usual` pipeline.
+    candidate is scored in front of `usual`, the default pipeline, which fills, encodes and scales the table.
     """
     head_of_trial = {(*required, step, *usual): (*required, step) for step in text_steps}
     usual_loss = evaluator.scores[required + usual].loss
@@ -206,10 +206,11 @@ def _best_head(
 
 
 def _usual_with_each(steps: Sequence[Primitive[Any]], usual: Pipeline, table: Dataset) -> list[Pipeline]:
-    """Return the seeds of the search: for each step, the `usual` pipeline with that step put in its place.
+    """Return the pipelines that the search starts from: one for each step, made by adding that step to `usual`.
 
-    The seeds with quick, rule-based steps come first. A step is tried within the usual pipeline because few steps show
-    their worth alone.
+    `usual` is the default pipeline, which fills, encodes and scales the table. A step that fills replaces its fill, and
+    any other step is inserted where it can act. A step is tried within that pipeline because few steps show their worth
+    alone. The pipelines with quick, rule-based steps come first.
     """
     fills = tuple(step for step in usual if step.stage is Stage.REPAIR)
     encodings = usual[len(fills) :]

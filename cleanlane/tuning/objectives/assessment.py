@@ -25,7 +25,10 @@ _PRIOR_CASES = 5  # the weight of a wider group's share in that of a narrower on
 
 @dataclass(frozen=True)
 class Assessment:
-    """The result of cleaning the test set with one pipeline, from which its quality figures are computed."""
+    """The result of cleaning the test set with one pipeline, from which its quality figures are computed.
+
+    The test set is made of held-out rows of the sample, with planted or real faults and their true values.
+    """
 
     test_set: ValidationSet
     values: Floats  # the cleaned measurements
@@ -36,8 +39,9 @@ class Assessment:
     def of(cls, pipeline: Pipeline, test_set: ValidationSet, schema: Schema) -> Self:
         """Clean the test set with a pipeline, and return the assessment.
 
-        The steps use the states that were fitted on the training part of the test set's fold. Gaps are also planted in
-        the numeric columns that no step judges, such as counters, so that their fills get a confidence too.
+        The test set is made of rows from one third of the sample, with planted or real faults. The steps use the states
+        that were fitted on the other two thirds. Gaps are also planted in the numeric columns that are not
+        measurements, such as counters, to measure how often their fills are right.
         """
         sample = test_set.fold.sample
         measurements = len(sample.sigma)
@@ -108,8 +112,9 @@ def _with_gaps(series: Series, sigma: Floats) -> Floats:
 def _confidence(trace: Trace, cleaned: Floats, truth: Floats, sigma: Floats) -> Floats:
     """Return the smoothed share of repairs that were right, which the change log gives as their confidence.
 
-    The array is indexed by [actor, column, class of depth]. The actor is the step or check that found the fault. The
-    depth is how far inside a gap the repaired cell lies. A repair is right if it ends within a quarter of a standard
+    The array is indexed by [actor, column, band of depth]. The actor is the step or check that found the fault. The
+    depth is how far inside a gap the repaired cell lies, and `DEPTHS` says where each band begins. A share that rests
+    on few repairs is drawn toward that of a wider group. A repair is right if it ends within a quarter of a standard
     deviation of the truth, and nearer than the faulty value was.
     """
     dirty = trace.given.values
@@ -134,8 +139,10 @@ def _confidence(trace: Trace, cleaned: Floats, truth: Floats, sigma: Floats) -> 
 def _smoothed_shares(right: Floats, cases: Floats) -> Floats:
     """Return `right / cases` for each group of repairs, shrunk toward a wider group's share if cases are few.
 
-    Both arrays are indexed by [actor that found the fault, column, class of depth in a gap]. From the widest to the
-    narrowest, a group has the repairs of one depth; of one depth and actor; and of one depth, actor and column.
+    `cases` counts the repairs, and `right` those that were right. Both arrays are indexed by
+    [actor, column, band of depth]. The actor is the step or check that found the fault, and the depth is how far inside
+    a gap the repaired cell lies. From the widest to the narrowest, a group has the repairs of one band; of one band and
+    actor; and of one band, actor and column.
     """
     actor_axis, column_axis = 0, 1
     share = np.full(right.shape, 0.5)

@@ -21,7 +21,11 @@ _CACHED_BYTES = 200 * 2**20
 
 @dataclass(frozen=True)
 class Score:
-    """The result of evaluating one pipeline: the loss that the search minimises, its F, and its run time."""
+    """The result of evaluating one pipeline: the loss that the search minimises, its F, and its run time.
+
+    F (`failure`) is the share of the error that the pipeline leaves, as it is reported to users. The loss may differ
+    from it, for example by a penalty for changing good cells.
+    """
 
     loss: float  # what the search minimises
     failure: float  # F, the share of the error that is left, as it is reported to users

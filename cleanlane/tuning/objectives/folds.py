@@ -68,7 +68,8 @@ class SampleFold:
 class ValidationSet:
     """A fold's held-out rows with planted or real faults, and their true values, for scoring pipelines.
 
-    The rows are arranged in batches like those of a live stream, with each sensor's earlier readings in front.
+    A fold holds out one third of the sample by time, and steps are fitted on the rest. The rows are arranged in batches
+    like those of a live stream, with each sensor's earlier readings in front.
     """
 
     fold: SampleFold

@@ -26,8 +26,9 @@ class _PartlyCleaned:
 class FaultObjective:
     """The search's objective for measurements: it scores a pipeline by how well it repairs the validation sets.
 
-    The loss is (error left + HARM × good cells changed) / error before cleaning. Each term is summed over all the
-    validation sets.
+    A validation set is made of held-out rows of the sample, with planted or real faults and their true values. The loss
+    is (error left + 0.15 × good cells changed) / error before cleaning, where 0.15 is `HARM`. Each term is summed over
+    all the validation sets.
     """
 
     def __init__(self, validation_sets: Sequence[ValidationSet]) -> None:
@@ -39,7 +40,8 @@ class FaultObjective:
     def score(self, pipeline: Pipeline) -> Score:
         """Clean each validation set with the pipeline, and return the score, including each column's loss.
 
-        The steps use the states that were fitted on the training part of each set's fold.
+        A validation set is made of rows from one third of the sample, with planted or real faults. The steps use the
+        states that were fitted on the other two thirds.
         """
         cleaned = self._prefixes.run(pipeline, self._apply)
         columns = len(cleaned.values[0])

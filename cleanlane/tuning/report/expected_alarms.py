@@ -1,6 +1,7 @@
-"""Builds the part of the tuner's report that says which alarms to expect from health in each column.
+"""Builds the part of the tuner's report that says which alarms the health tests will raise in each column.
 
-For each column it gives the physical quantity, the tests that were loosened, and the rate of alarms in the sample.
+For each column it gives the physical quantity, the rate of alarms in the sample, and the tests whose limits were
+widened or that were turned off.
 """
 
 from collections import Counter
@@ -24,9 +25,10 @@ _NAMES_SHOWN = 6
 
 @dataclass(frozen=True)
 class Expectation:
-    """A record of what to expect from health in one column: its rate of alarms, and its loosened tests.
+    """A record of what to expect from the health tests in one column: the rate of alarms, and the loosened tests.
 
-    `tune --json` prints these fields.
+    The health tests look for lasting faults. A test is loosened if its limits were widened for this column, or if it
+    was turned off. `tune --json` prints these fields.
     """
 
     column: str
@@ -38,9 +40,10 @@ class Expectation:
 
 
 def expectations(profile: Profile, episodes: Sequence[Record], readings: Readings, schema: Schema) -> list[Expectation]:
-    """Return an `Expectation`, with the rate of alarms and the loosened tests, for each column that health judges.
+    """Return an `Expectation` for each column that the health tests judge, with its rate of alarms and loosened tests.
 
-    `episodes` are the lasting faults that health found in the sample. The rates are computed from them.
+    A test is loosened if `profile` widens its limits for the column, or turns it off. `episodes` are the lasting faults
+    that the tests found in the sample. The rates are computed from them, for each sensor and week.
     """
     alarms = Counter(episode["column"] for episode in episodes if episode["fault"] != "missing")
     sensor_weeks = len(readings) * (profile.interval or 0) / _WEEK

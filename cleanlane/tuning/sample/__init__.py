@@ -1,1 +1,1 @@
-"""Prepares a sample for tuning: learns the health of its sensors, and removes its own faults."""
+"""Prepares a sample for tuning: learns what is normal for its sensors, and removes the faults that it came with."""

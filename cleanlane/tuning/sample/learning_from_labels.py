@@ -29,7 +29,11 @@ _MOST_QUORUM = 3
 
 
 class Taught(NamedTuple):
-    """A health profile that was learned with users' verdicts, and the report's table of what they changed."""
+    """A health profile that was learned with users' verdicts, and the report's table of what they changed.
+
+    The profile records what is normal for the stream's sensors. A verdict is a user's statement about a sensor and a
+    period, such as that it was sound or faulty.
+    """
 
     profile: Profile
     section: ReportSection
@@ -39,7 +43,8 @@ class Taught(NamedTuple):
 class _Answers:
     """Masks of the sample's cells that count as faulty and as sound, against which health's alarms are scored.
 
-    The masks come from users' verdicts. `is_sound` also has the cells that nobody has judged and that raised no alarm.
+    The masks come from users' verdicts, which are their statements about a sensor and a period. `is_sound` also has the
+    cells that no verdict covers and that raised no alarm.
     """
 
     is_faulty: Mask
@@ -63,8 +68,8 @@ class _Answers:
 def taught_profile(readings: Readings, schema: Schema, marks: Marks) -> Taught:
     """Learn a health profile with the help of users' verdicts, and return it with a table of what they changed.
 
-    The profile learns from the periods that users called sound, and not from those that they rejected. A rule that
-    delays or adds alarms is included only where the verdicts clearly support it.
+    The profile records what is normal for the sensors. It learns from the periods that users called sound, and not from
+    those that they rejected. A rule that delays or adds alarms is included only where the verdicts clearly support it.
     """
 
     def judgements_of(profile: Profile) -> Judgements:
@@ -98,11 +103,11 @@ def _alarms(judgements: Judgements) -> Mask:
 
 
 def _patience(judgements: Judgements, answers: _Answers, readings: Readings) -> Ints:
-    """Return, by [column, fault], the number of readings for which an alarm should be held back.
+    """Return, by [column, kind of fault], how many readings a fault must last before it raises an alarm.
 
-    A kind of alarm is held back if users have repeatedly called it sound, and few readings that they called faulty
-    would be missed. The delay is only about as long as those false alarms lasted. So a sensor that stays in that state
-    is still found.
+    A kind of alarm is delayed if users have called at least two such alarms sound, and few readings that they called
+    faulty would be missed. The delay is 1.5 times as long as the longest of those false alarms. So a sensor that stays
+    in that state is still found.
     """
     patience = Lessons.none(len(judgements.fault)).patience
     times = np.arange(len(readings)) if readings.times is None else readings.times
@@ -123,10 +128,10 @@ def _patience(judgements: Judgements, answers: _Answers, readings: Readings) -> 
 
 
 def _quorum(judgements: Judgements, answers: _Answers) -> Ints:
-    """Return, for each column, how many alarms in its sensor's other columns should make it suspect too.
+    """Return, for each column, how many of a sensor's other columns must have an alarm to make this one suspect too.
 
-    The number is the smallest at which users have mostly called the column faulty as well. It is `NEVER` if their
-    verdicts support no such number.
+    The number is the smallest, up to 3, at which at least 80% of the column's cells that count as faulty or sound were
+    called faulty by users. At least 48 cells must have been called so. The result is `NEVER` if no number qualifies.
     """
     is_alarm = _alarms(judgements)
     others = is_alarm.sum(axis=0) - is_alarm

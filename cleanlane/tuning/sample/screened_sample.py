@@ -56,9 +56,9 @@ class Sample:
         If `truth` is given, its values replace the readings and nothing is blanked. Its rows must be in the order of
         the readings.
 
-        With health's `judgements`, plain lasting faults are blanked too, and each sensor is rescaled as the steps will
-        see it. `marks` are users' verdicts by cell: a rejected cell is blanked, and a cell that was called sound is
-        kept.
+        `judgements` are the results of the health tests. With them, unmistakable lasting faults are blanked too. Each
+        sensor's readings also get the gain and shift that a lane applies before its steps see them. `marks` are users'
+        verdicts by cell: a rejected cell is blanked, and a cell that was called sound is kept.
         """
         if marks and truth is None:
             readings = replace(readings, values=np.where(marks.is_rejected, np.nan, readings.values))
@@ -98,7 +98,8 @@ class Sample:
     def is_dirty(self) -> Mask:
         """A mask of the measurement columns that had many evident faults, and so probably have subtle ones left.
 
-        No column counts as dirty if the user gave the true values.
+        Evident faults are those that simple rules find, such as wild values and spikes. A column is dirty if over 0.5%
+        of its values were taken for faults. No column counts as dirty if the user gave the true values.
         """
         return (self.faulty_share > DIRTY_SHARE) & (not self.has_truth)
 
@@ -124,9 +125,9 @@ class Sample:
     def without_subtle_faults(self, effort: int) -> Self:
         """Return the sample with the subtle faults that boosted trees find blanked (set to NaN).
 
-        Only columns that had many evident faults are changed. In a clean column, most of what the trees doubt would be
-        real events. Cells that a user has called sound are kept. `effort` is the number of cells that the trees learn
-        from.
+        Only columns in which over 0.5% of the values have already been taken for faults are changed. In a clean column,
+        most of what the trees doubt would be real events. Cells that a user has called sound are kept. `effort` is the
+        number of cells that the trees learn from.
         """
         is_doubted = own_faults(self.series, effort) & self.is_dirty[:, None]
         if self.is_vouched_for is not None:

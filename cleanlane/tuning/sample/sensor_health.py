@@ -1,4 +1,4 @@
-"""Learns the health profile of the sample's sensors, and reports which of those sensors were broken."""
+"""Learns what is normal for the sample's sensors (their health profile), and reports which of them were broken."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -22,7 +22,10 @@ _EPISODES_SHOWN = 20
 
 
 class EarlierHealth(NamedTuple):
-    """The health profile of an already tuned stream, which a refit keeps for the columns that are still there."""
+    """The health profile of an already tuned stream, which a refit keeps for the columns that are still there.
+
+    The profile records what is normal for the stream's sensors. A refit is a new tuning after the columns have changed.
+    """
 
     profile: Profile
     current_lines: Ints  # for each of the profile's columns, its index in the new schema; -1 if it is gone
@@ -30,7 +33,10 @@ class EarlierHealth(NamedTuple):
 
 @dataclass(frozen=True)
 class SampleHealth:
-    """The health profile that was learned from a sample, and the faults that it finds in that same sample."""
+    """The health profile that was learned from a sample, and the faults that it finds in that same sample.
+
+    The profile records what is normal for the sample's sensors, and the health tests use it to find lasting faults.
+    """
 
     profile: Profile
     judgements: Judgements
@@ -67,7 +73,7 @@ class SampleHealth:
         return cls(profile, judgements, records, expectations(profile, records, readings, schema), lessons)
 
     def sections(self) -> list[ReportSection]:
-        """Return the report's tables on health: lessons from users' verdicts, expected alarms, and broken sensors.
+        """Return the report's tables on what users' verdicts taught, on alarms to expect, and on broken sensors.
 
         A table that would be empty is left out.
         """
@@ -76,8 +82,8 @@ class SampleHealth:
     def _worst_episodes(self) -> list[ReportSection]:
         """Return a list with the report's table of the sample's 20 worst lasting faults, in the order they began.
 
-        Bad episodes count as worse than suspect ones, and long ones as worse than short ones. The list is empty if no
-        sensor was broken.
+        A fault that is flagged `bad` counts as worse than one flagged `suspect`. With equal flags, the longer is worse.
+        The list is empty if no sensor was broken.
         """
         if not self.episodes:
             return []

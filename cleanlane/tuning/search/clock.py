@@ -28,9 +28,10 @@ class Clock:
         self._deadline = time.monotonic() + USABLE_SHARE * budget_seconds
 
     def affordable_fits(self, trial_fit_seconds: float) -> float:
-        """Return how many times more cells than a trial fit the final fit can learn from in the time that is left.
+        """Return how many times the data of the trial fit the final fit can learn from, in the time that is left.
 
-        The trial fit is the fit of the models on one fold during the search. The result is at least 1.
+        The trial fit is the fit of the learned models on two thirds of the sample during the search, and took
+        `trial_fit_seconds`. The final fit is that of the chosen steps on the whole sample. The result is at least 1.
         """
         return max((self._deadline - time.monotonic()) / trial_fit_seconds - _FIT_OVERHEAD, 1)
 
@@ -42,7 +43,7 @@ class Clock:
         return self._after(_TEXT_SHARE if has_measurements else _TEXT_SHARE_WITHOUT_MEASUREMENTS)
 
     def deadline_for_screening(self) -> float:
-        """Return the `time.monotonic()` at which screening the sample for its own faults must end, if it starts now."""
+        """Return the `time.monotonic()` at which the search for the sample's own faults must end, if it starts now."""
         return self._after(_SCREENING_SHARE)
 
     def deadline_for_rules(self) -> float:
@@ -52,8 +53,9 @@ class Clock:
     def deadline_for_models(self, trial_fit_seconds: float, *, has_trees: bool) -> float:
         """Return the `time.monotonic()` at which the search among models must end, to leave time for the final fit.
 
-        The time that is set aside grows with `trial_fit_seconds`, which is how long fitting on one fold took. If trees
-        are fitted, it is at least a quarter of the budget.
+        The final fit is that of the chosen steps on the whole sample. The time that is set aside for it is 1.3 times
+        `trial_fit_seconds`, which is how long fitting the learned models on two thirds of the sample took. If boosted
+        trees are fitted, it is at least a quarter of the budget.
         """
         set_aside = _FITTING_MARGIN * trial_fit_seconds
         if has_trees:
@@ -75,9 +77,10 @@ class Allowance:
         self._evaluations = evaluations
 
     def affordable_fits(self, trial_fit_seconds: float) -> float:
-        """Return how many times more cells than a trial fit the final fit may learn from.
+        """Return 2, which is how many times the data of the trial fit the final fit may learn from.
 
-        The number is a constant, so that it does not depend on the speed of the machine.
+        The trial fit is the fit of the learned models during the search, and the final fit is that of the chosen steps
+        on the whole sample. The number is a constant, so that it does not depend on the speed of the machine.
         """
         return _FITS_WITHOUT_A_CLOCK
 
@@ -86,7 +89,7 @@ class Allowance:
         return self._evaluations * (_TEXT_SHARE if has_measurements else 1)
 
     def deadline_for_screening(self) -> float:
-        """Return infinity, because screening the sample evaluates no pipelines and so always runs to its end."""
+        """Return infinity, because the search for the sample's own faults evaluates no pipelines."""
         return math.inf
 
     def deadline_for_rules(self) -> float:
@@ -94,5 +97,5 @@ class Allowance:
         return self._evaluations * _RULES_SHARE_OF_EVALUATIONS
 
     def deadline_for_models(self, trial_fit_seconds: float, *, has_trees: bool) -> float:
-        """Return the number of pipelines that the search among models may evaluate: the share that the rules leave."""
+        """Return the number of pipelines that the search among learned models may evaluate: 40% of the total."""
         return self._evaluations * (1 - _RULES_SHARE_OF_EVALUATIONS)

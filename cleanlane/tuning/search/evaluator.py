@@ -70,7 +70,11 @@ class Evaluator:
         return self.tried if self.counts_evaluations else time.monotonic()
 
     def pace(self) -> float:
-        """Return the number of pipelines tried so far per second, or per evaluation if deadlines count evaluations."""
+        """Return the number of pipelines tried so far for each unit of the search's deadlines.
+
+        The unit is normally a second. If the deadlines are numbers of evaluations, it is one evaluation, and the pace
+        is 1 once any pipeline has been tried.
+        """
         return self.tried / max(self.now() - self._started, 1e-3)
 
     def part_way(self, deadline: float, share: float) -> float:

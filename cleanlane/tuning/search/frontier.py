@@ -14,11 +14,11 @@ _LEAST_RATIO_OF_TIMES = 2  # between a balanced lane and each of the others
 def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     """Choose a pipeline for each lane from the scored pipelines, and return them by the lane's name.
 
-    `fast` gets the best pipeline of rules, and `thorough` the best pipeline with a model. If no model does better than
-    the rules, `thorough` gets the pipeline of `fast`. A `balanced` lane is added only if a pipeline between the two in
-    speed clearly beats a random mix of them.
+    `fast` gets the best pipeline that has only rules, which are the cheap steps. `thorough` gets the best pipeline with
+    a learned model. If no model does better than the rules, `thorough` gets the pipeline of `fast`. A third lane,
+    `balanced`, is added only if a pipeline between the two in speed clearly beats sending batches to them at random.
 
-    A model is not penalised against the rules for its time here, since weighing time is the router's job.
+    A model's run time does not count against it here, since the service weighs time when it chooses a lane for a batch.
     """
     of_rules = {pipeline: score for pipeline, score in scores.items() if all(step.is_rule for step in pipeline)}
     fast = best_of(of_rules)
@@ -33,7 +33,9 @@ def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
     def merit(pipeline: Pipeline) -> float:
         """Return a pipeline's share of thorough's gain over fast, minus its share of thorough's extra time.
 
-        A random mix of fast and thorough has a merit of 0.
+        The gain is the fall in loss from `fast` to `thorough`, and the extra time is the rise in seconds. Sending
+        batches at random to those two lanes has a merit of 0, so a pipeline with a positive merit does better than
+        that.
         """
         score = scores[pipeline]
         gained = (quick.loss - score.loss) / (quick.loss - slow.loss)
@@ -52,8 +54,8 @@ def choose_lanes(scores: Mapping[Pipeline, Score]) -> dict[str, Pipeline]:
 def priced(pipeline: Pipeline, score: Score) -> float:
     """Return a pipeline's loss, raised by a percentage for each of its steps.
 
-    The penalty makes each step earn its place, since a gain of one percent is as likely luck. A model costs more than a
-    rule.
+    The penalty makes each step earn its place, since a gain of one percent is as likely luck. A rule, which is a step
+    that is cheap enough for `fast`, adds 1.2%. Any other step adds 6%.
     """
     return score.loss * (1 + sum(_PRICE_OF_A_RULE if step.is_rule else _PRICE_OF_A_MODEL for step in pipeline))
 

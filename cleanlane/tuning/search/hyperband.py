@@ -16,7 +16,11 @@ _SETTINGS_DRAWN = 2  # One try draws so many settings anew, on average.
 
 
 class Round(NamedTuple):
-    """One round of a Hyperband bucket: how many pipelines stay in it, and how many settings each may try."""
+    """One round of the Hyperband search for settings: how many pipelines take part, and how many settings each may try.
+
+    Hyperband splits the pipelines by rank into groups, called buckets. In each bucket, the better half of one round
+    goes on to the next.
+    """
 
     pipelines: int
     tries: int  # how many other settings each pipeline tries
@@ -39,10 +43,10 @@ def schedule(pipelines: int, resources: int) -> list[list[Round]]:
 
 
 def affordable_resources(pipelines: int, evaluations: float) -> int:
-    """Return the largest `resources` for which the Hyperband `schedule` needs at most `evaluations`.
+    """Return how many settings each of the best pipelines can try, if Hyperband may make `evaluations` tries in all.
 
-    `resources` is the number of settings that each of the most promising pipelines tries. The result is between 2 and
-    50.
+    `pipelines` is the number of pipelines to tune. The result is between 2 and 50, and is what `schedule` takes as
+    `resources`.
     """
     for resources in range(_MOST_RESOURCES, _FEWEST_RESOURCES, -1):
         needed = sum(turn.pipelines * turn.tries for plan in schedule(pipelines, resources) for turn in plan)

@@ -1,6 +1,7 @@
 """Searches for the lanes' pipelines before a deadline, first among rules and then among all steps.
 
-Each of the two searches finds sequences of steps, then tunes their settings, and then tunes those for each column.
+Rules are the steps that are cheap enough for `fast`. Each of the two searches finds sequences of steps, then tunes
+their settings, and then tunes those for each column.
 """
 
 import random
@@ -54,7 +55,8 @@ def steps_for_lanes(*, has_time: bool) -> list[Step[Any]]:
 def search_rules(evaluator: Evaluator, steps: Sequence[Step[Any]], rng: random.Random, deadline: float) -> Pipeline:
     """Search among the rule-based steps, and return the best pipeline, which is meant for the `fast` lane.
 
-    However near the deadline is, the usual pipeline that an engineer would try first is always scored.
+    However near the deadline is, one default pipeline is always scored. It has the steps for slips of unit, values out
+    of range, spikes, offsets and stuck runs, and then interpolates.
     """
     evaluator.require(_USUAL)
     rules = [step for step in steps if step.is_rule]
@@ -75,7 +77,8 @@ def search_models(
 ) -> dict[str, Pipeline]:
     """Search among pipelines that add models to the rules of `fast`, and return each lane's pipeline by name.
 
-    `fast` is the best pipeline of rules. `models` are the steps other than rules that the budget has time for.
+    Rules are the cheap steps, and `fast` is the best pipeline that has only those. `models` are the slower, learned
+    steps that the budget has time for.
     """
     rules = fast[:-1]  # without the fill
     model_of_name = {step.name: step for step in models}
@@ -108,8 +111,8 @@ def search_models(
 def _can_be_slow_lane(pipeline: Pipeline) -> bool:
     """Return whether a pipeline may serve as a lane that is slower than `fast`.
 
-    The pipeline must have a model. If it finds faults with trees, it must also fill with trees, because a plainer fill
-    wins only by chance.
+    The pipeline must have a learned model, which is a step that is too slow for `fast`. If it finds faults with boosted
+    trees, it must also fill gaps with them, because a plainer fill wins only by chance.
     """
     names = {step.name for step in pipeline}
     if FaultByTrees.name in names:
@@ -120,8 +123,8 @@ def _can_be_slow_lane(pipeline: Pipeline) -> bool:
 def _may_be_tried(pipeline: Pipeline) -> bool:
     """Return whether a pipeline is short enough, has no step twice, and has no fill before its last step.
 
-    A step after a fill would have nothing to do, or would judge the fill's guesses. A step that comes twice only wears
-    down what its first run left of a real event.
+    A fill is a step that estimates missing values. A step after it would have nothing to do, or would judge its
+    guesses. A step that comes twice finds no more faults, but may erase more of a real event.
     """
     fills_early = any(step.fills for step in pipeline[:-1])
     return len(pipeline) <= _MAX_STEPS and has_no_step_twice(pipeline) and not fills_early

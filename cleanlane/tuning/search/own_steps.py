@@ -21,8 +21,8 @@ def with_own_steps(
 ) -> tuple[dict[str, Pipeline], list[ReportSection]]:
     """Try the user's own steps in the lanes, and return the new pipelines and the report's table of the trials.
 
-    A step from a plugin is kept in a lane if it lowers the loss enough. It is tried in `fast` only if it is a rule. A
-    step that is named in `required` is put into every lane.
+    A step from a plugin is kept in a lane if it lowers the loss enough. It is tried in `fast` only if its `is_rule`
+    says that it is cheap enough. A step that is named in `required` is put into every lane.
     """
     steps = [step for step in searched if is_own(type(step)) and step.name not in required]
     by_lane = dict(by_lane)

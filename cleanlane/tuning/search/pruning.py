@@ -1,6 +1,7 @@
 """Skips evaluations whose scores are already known, by pruning with monotonicity (SAGA, section 4.2).
 
-A step that changed nothing will also change nothing with milder settings.
+A step that changed nothing will also change nothing with milder settings, which are those that change fewer cells. SAGA
+is the search method of Siddiqi, Kern and Boehm.
 """
 
 from collections import defaultdict
