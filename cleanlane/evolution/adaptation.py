@@ -1,6 +1,8 @@
 """Adapts a stream's tuned lanes to a schema version, by carrying out the actions of the decision tree.
 
-The tree in `tree.py` alone decides which action a change of schema calls for.
+A schema version is one set of column names that the stream is sent with. The decision tree, in `tree.py`, alone decides
+how a cleaning step responds to an added, deleted or renamed column. The step may look the column up under its new name
+(`ALIAS`), stop expecting it (`STOP`), or have the lanes fitted again (`FIT_NEW_COLUMN`, `REFIT`).
 
 | Action                    | Carried out by                                |
 |---------------------------|-----------------------------------------------|
@@ -41,7 +43,7 @@ class Adaptation:
     def of(
         cls, version: Version, lanes: TunedStream, sent: Sequence[str], operators: StreamOperators | None = None
     ) -> "Adaptation":
-        """Return the adaptation for batches of a schema version that have the columns named in `sent`.
+        """Return an `Adaptation`, which says how `lanes` clean a schema version's batches that have the columns `sent`.
 
         `sent` may leave out some of the version's columns. `operators` lists the steps of `lanes` by column. A caller
         that adapts often passes `operators` in, so that the list is built only once.
@@ -69,10 +71,10 @@ class Adaptation:
 
     @cached_property
     def stream(self) -> TunedStream:
-        """The tuned stream to clean with, whose schema is adjusted to read the tables that `prepared` returns.
+        """The tuned stream to clean this version's batches with, its schema adjusted to their column names and dates.
 
-        The schema gets an alias for each renamed column, and the version's order of day and month if the version has
-        one.
+        The schema gets an alias for each column that reaches the lanes under a new name. If the version's dates have
+        proved whether the day or the month comes first, the schema gets that order too.
         """
         aliases = [(ours, name) for ours, name in self._prepared_names.items() if ours != name]
         schema = self.lanes.schema.with_aliases(aliases)
@@ -82,16 +84,16 @@ class Adaptation:
 
     @cached_property
     def renames(self) -> dict[str, str]:
-        """A mapping from the sent name to the workspace's name, for each column whose two names differ."""
+        """A mapping from each renamed column's name in the batch to its first name, by which the steps know it."""
         return {sent: ours for sent, ours in self.ours.items() if sent != ours}
 
     def prepared(self, table: Table, *, is_gathered: bool = False) -> Table:
         """Return a batch with its columns renamed, joined or added, so that the adapted lanes can clean it.
 
-        Renamed columns get the workspace's names back if the stream's `names` setting is "workspace". If some records
-        have a column under its old name and some under its new name, the two are joined into one column. A batch of
-        records that `is_gathered` from single readings gets every expected measurement column, so that its gaps are
-        filled.
+        Renamed columns get their first names back if the stream's `names` setting is "workspace". If some records have
+        a column under its old name and some under its new name, the two are joined into one column. `is_gathered` says
+        that the batch was put together from single readings. Such a batch of records, such as JSON objects, gets every
+        expected measurement column, so that its gaps are filled.
         """
         prepared = self._with_our_columns(table, is_gathered)
         prepared.skipped = table.skipped
@@ -110,25 +112,26 @@ class Adaptation:
 
     @cached_property
     def _prepared_names(self) -> dict[str, str]:
-        """A mapping from each column's workspace name to the column's name in the table that `prepared` returns.
+        """A mapping from the name by which the steps know each column to its name in the batch that the lanes get.
 
-        If the stream keeps the sent names and a column is sent under several, the first of those names is used.
+        The two names differ only if the column was renamed and the stream's `names` setting is "sent". If such a column
+        is sent under several names, the first of them is used.
         """
         keeps_sent_names = self.lanes.settings.names == "sent"
         return {ours: sent if keeps_sent_names else ours for sent, ours in reversed(self.ours.items())}
 
 
 def effects(change: Change, stream: TunedStream) -> dict[Leaf, list[str]]:
-    """Return the names of a stream's steps, grouped by the leaf of the decision tree that a schema change gives them.
+    """Return the names of a stream's cleaning steps, grouped by how an added, deleted or renamed column affects them.
 
-    A leaf says what the change means for a step. The steps of all lanes are included, and `cleanlane schema` shows the
-    result.
+    Each key is a `Leaf`, which is one outcome of the decision tree for schema changes. The steps of all lanes are
+    included, and `cleanlane schema` shows the result.
     """
     return StreamOperators(stream).steps_by_leaf(change)
 
 
 def settled_columns(version: Version) -> list[str]:
-    """Return the workspace's names of those columns of a schema version that may be cleaned.
+    """Return those columns of a schema version that may be cleaned, by the names under which the steps know them.
 
     A column that is only suspected of being a renamed one is left out. That column passes through uncleaned until the
     user confirms or rejects the rename.
@@ -140,8 +143,9 @@ def settled_columns(version: Version) -> list[str]:
 def calls_for_refit(version: Version, lanes: TunedStream) -> bool:
     """Return whether a schema version adds or deletes a column in a way that requires the lanes to be refitted.
 
-    The version's columns are compared with those that `lanes` know, and the decision tree judges each difference. The
-    old and the new column of a doubtful rename do not count until the user has said what the change was.
+    The version's columns are compared with those that `lanes` know. A difference calls for a refit if any cleaning step
+    must be fitted to the new column, or fitted again. The old and the new column of a suspected rename do not count
+    until the user has confirmed or rejected that rename.
     """
     columns = settled_columns(version)
     in_doubt = {change.old for change in version.unsettled}

@@ -7,16 +7,21 @@ from cleanlane.workspace.versions import Change, Name, Operation, Version, Versi
 
 
 def questions(history: Versions) -> list[Change]:
-    """Return the doubtful renames in a schema history that the user has not yet confirmed or rejected."""
+    """Return the doubtful renames in a schema history that the user has not yet confirmed or rejected.
+
+    A rename is doubtful if a new column may be a vanished one under another name, but the evidence is too weak to
+    accept that without asking.
+    """
     return list(dict.fromkeys(change for version in history.versions for change in version.questions))
 
 
 def confirm(history: Versions, column: str | None = None, old: str | None = None) -> Versions:
     """Return the schema history with `column` confirmed as a known column that was renamed and kept its unit.
 
-    `column` is the name as it is now sent. `old` is the workspace's name of the known column, and defaults to the
-    column that was suspected. If `column` is None, every doubtful rename is confirmed. `InputError` is raised if there
-    is nothing to confirm, or if `column` cannot stand for the old column.
+    `column` is the name as it is now sent. `old` is the known column's first name, by which the steps know it, and
+    defaults to the column that was suspected. If `column` is None, every suspected rename that awaits the user's
+    decision is confirmed. `InputError` is raised if there is nothing to confirm, or if the old column is not one that
+    `column` could have replaced.
     """
     for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
@@ -34,8 +39,8 @@ def confirm(history: Versions, column: str | None = None, old: str | None = None
 def reject(history: Versions, column: str | None = None) -> Versions:
     """Return the schema history with a rename rejected, so that `column` counts as new and the old one as deleted.
 
-    `column` is the name as it is now sent. If `column` is None, every doubtful rename is rejected. `InputError` is
-    raised if there is no such rename.
+    `column` is the name as it is now sent. If `column` is None, every suspected rename that awaits the user's decision
+    is rejected. `InputError` is raised if there is no such rename.
     """
     for name in [column] if column else _columns_in_doubt(history):
         version, change = _change_of(history, name)
@@ -49,8 +54,8 @@ def roll_back(history: Versions, number: int | None = None) -> Versions:
     """Return the schema history with the version `number` marked as rolled back.
 
     The batches of a rolled-back version are cleaned by the originally tuned lanes, and its changed columns pass through
-    uncleaned. The default is the newest version that is not rolled back yet. The first version cannot be rolled back,
-    and a version that cannot raises `InputError`.
+    uncleaned. `number` defaults to the newest version that is not rolled back yet. Raises `InputError` if the version
+    is the first one, is unknown, or is rolled back already.
     """
     active = [version.number for version in history.versions[1:] if not version.is_rolled_back]
     if not active:
@@ -82,8 +87,9 @@ def _columns_in_doubt(history: Versions) -> list[str]:
 def _change_of(history: Versions, column: str) -> tuple[Version, Change]:
     """Return the schema version in which a column was added or renamed, and the change that records this.
 
-    If a doubtful rename to the column is still open, the oldest version with that question is returned. Otherwise the
-    latest version that added or renamed the column is returned. `InputError` is raised if no version did.
+    If a suspected rename to the column still awaits the user's decision, the oldest version with that rename is
+    returned. Otherwise the latest version that added or renamed the column is returned. `InputError` is raised if no
+    version did.
     """
     arrivals = [
         (version, change)
@@ -101,10 +107,10 @@ def _change_of(history: Versions, column: str) -> tuple[Version, Change]:
 
 
 def _possible_old_names(history: Versions, version: Version, column: str) -> set[str]:
-    """Return the workspace's names of the known columns that `column` could be a rename of in this version.
+    """Return the first names of the known columns that `column` could be a rename of in this schema version.
 
-    The candidates are any column that `column` is already taken for, and the columns of earlier versions that this
-    version does not have under another name.
+    The candidates are any column that this version already records as renamed to `column`, and the columns of earlier
+    versions that this version does not have under another name.
     """
     suspected = {change.old for change in version.changes if change.column == column and change.old}
     earlier = {ours for other in history.versions if other.number < version.number for ours in other.columns.values()}
@@ -115,8 +121,8 @@ def _possible_old_names(history: Versions, version: Version, column: str) -> set
 def _settled(history: Versions, first: Version, column: str, old: str | None) -> Versions:
     """Return the schema history with `column` recorded as the renamed column `old`, or as new if `old` is None.
 
-    The decision is applied to the version `first`, which brought the column, and to those of its descendants that have
-    the column.
+    The decision is applied to the version `first`, in which the column appeared. It is also applied to each later
+    version that was derived from `first`, directly or not, and has the column.
     """
     lineage = {first.number}
     for version in history.versions:

@@ -56,11 +56,12 @@ def detect(
 ) -> DetectedVersion:
     """Return a new schema version for a batch with the columns `sent`, listing what was added, deleted or renamed.
 
-    The batch is compared with the one or two versions in `history` that are most like it. The version that leaves the
-    fewest changes becomes the parent. Sure renames that keep their unit are not counted in that choice.
+    The batch is compared with the one or two versions in `history` that are most like it. The changes are listed
+    against the one that gives the fewest, which is recorded as the new version's parent. Renames that are certain and
+    keep their unit are not counted in that choice.
 
-    `deleted` names the fields that records have omitted for so long that they count as deleted. If the batch
-    `may_be_foreign` and seems to belong to another stream, `ForeignError` is raised.
+    `deleted` names the fields that records have omitted for so long that they count as deleted. If `may_be_foreign` is
+    set and the batch seems to belong to another stream, `ForeignError` is raised.
     """
     candidates = [
         _Comparison(table, sent, stream, history, parent).new_version(deleted, may_be_foreign)
@@ -84,7 +85,7 @@ def _likely_parents(history: Versions, sent: Sequence[str]) -> list[Version]:
 
 
 class _Comparison:
-    """Compares a batch with one known schema version, the possible parent, to find how the columns have changed.
+    """Compares a batch with one known schema version, called the parent, to find how the columns have changed.
 
     The constructor matches columns by name. `new_version` then looks at the values to find renames, and builds the new
     version.
@@ -153,9 +154,10 @@ class _Comparison:
         return DetectedVersion(version, tuple(_by_our_names(prints[name], ours) for name in new_columns))
 
     def _renames(self) -> tuple[list[Change], dict[str, Fingerprint]]:
-        """Return the renames that explain the batch's unknown columns, and the fingerprints of the batch's columns.
+        """Return the renames that explain the batch's unknown columns, and a statistical summary of each column.
 
-        Both results are empty if the batch has no unknown column.
+        A column is unknown if its name matches no known column. The summaries (fingerprints) are keyed by the names in
+        the batch. Both results are empty if the batch has no unknown column.
         """
         if not self._unknown:
             return [], {}
@@ -170,7 +172,8 @@ class _Comparison:
     def _returns(self) -> list[Change]:
         """Return a change for each column that the batch sends under its original name again.
 
-        The change is a rename if the parent version had the column under another name, and otherwise an addition.
+        The change is a rename if the version that the batch is compared with had the column under another name, and
+        otherwise an addition.
         """
         in_parent = set(self._parent.columns.values())
         return [
@@ -180,11 +183,12 @@ class _Comparison:
         ]
 
     def _deletions(self, accounted_for: Collection[str | None], deleted: Collection[str]) -> list[Change]:
-        """Return a deletion for each column of the parent version that the batch proves to be gone.
+        """Return a deletion for each column that the compared schema version has and the batch proves to be gone.
 
         Columns in `accounted_for`, such as renamed columns, are skipped. A batch with a header proves that an absent
-        column is deleted. Records may merely omit a field, so they are proof only if there are at least 200 and, where
-        the batch has new fields, every record has one. An absent field that is named in `deleted` needs no proof.
+        column is deleted. Records, such as JSON objects, may merely omit a field. So they are proof only if there are
+        at least 200 and, where the batch has new fields, every record has one. An absent field that is named in
+        `deleted` needs no proof.
         """
         has_header = not isinstance(self._table, RecordTable)
         is_proof = has_header or len(self._new_rows) >= max(len(self._table), OMISSIONS_TO_DELETE)
@@ -192,10 +196,10 @@ class _Comparison:
         return [Change(Operation.DELETE, name) for name in absent if is_proof or name in deleted]
 
     def _omitted(self, accounted_for: Collection[str | None]) -> list[Name]:
-        """Return the parent version's columns that the batch merely leaves out, so that the new version keeps them.
+        """Return the compared schema version's columns that the batch merely leaves out, for the new version to keep.
 
-        These are the columns that are not `accounted_for` as sent, renamed or deleted. Among omitted columns that were
-        added since tuning, only the last 100 are kept.
+        These are the columns that are not in `accounted_for`, which names those that were sent, renamed or deleted.
+        Among omitted columns that were added after tuning, only the last 100 are kept.
         """
         omitted = [Name(sent, ours) for sent, ours in self._parent.columns.items() if ours not in accounted_for]
         added = [name for name in omitted if name.ours not in self._schema.names]
@@ -231,7 +235,7 @@ def _by_our_names(fingerprint: Fingerprint, ours: dict[str, str]) -> Fingerprint
 def _date_order(table: Table, schema: Schema, ours: dict[str, str]) -> DateOrder | None:
     """Return whether the day or the month comes first in a batch's dates, or None if the dates do not prove it.
 
-    `ours` maps the batch's column names to the workspace's names, and is used to find the time column.
+    `ours` maps the batch's column names to the schema's names, and is used to find the time column.
     """
     for sent, name in ours.items():
         if schema.time and name == schema.time.columns[0]:

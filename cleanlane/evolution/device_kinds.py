@@ -163,9 +163,10 @@ def rows_of_kind(table: Table, rows: Ints, known: Collection[str] = ()) -> Table
 def name_for(kind: DeviceKind, input: str, others: Iterable[str], taken: Collection[str]) -> str:
     """Return an unused stream name for a further kind of device in an input, such as "readings~meter".
 
-    The name is the input's name followed by the kind's type. A kind without a type uses one of its fields instead,
-    preferably one that is not among the other kinds' fields in `others`. A number is appended if the name is already
-    `taken`.
+    An input is a topic or an HTTP route, and has one stream for each kind of device. The name is the input's name
+    followed by the kind's value in the type column, such as "meter". A kind without a type uses one of its fields
+    instead, preferably one that is not among the other kinds' fields in `others`. A number is appended if the name is
+    already `taken`.
     """
     word = next(iter(kind.when.values()), None) or min(kind.fields - set(others) or kind.fields, default="other")
     name = input + KIND_MARK + (re.sub(r"[^A-Za-z0-9_-]+", "", word.rpartition(".")[2])[:_LONGEST_NAME] or "other")
@@ -174,11 +175,12 @@ def name_for(kind: DeviceKind, input: str, others: Iterable[str], taken: Collect
 
 
 def _types_are_kinds(senders: Sequence[Sender]) -> bool:
-    """Return whether the values in a table's type column stand for different kinds of device.
+    """Return whether the values in a table's type column, such as `type`, stand for different kinds of device.
 
-    In a long table, which has one row for each value, such a column names the quantities instead. The types count as
-    kinds if they differ in their fields. Types with equal fields count if each sensor has one type, and there are
-    several fields of which none is named like a column of values. More than 50 types never count as kinds.
+    Each of `senders` holds the rows of one sensor with one type. In a long table, which has one row for each value,
+    such a column names the quantities instead. The types count as kinds if they differ in their fields. Types with
+    equal fields count if each sensor has one type, and there are several fields of which none has a generic name such
+    as `value`. More than 50 types never count as kinds.
     """
     fields: dict[str, set[str]] = {}
     for sender in senders:

@@ -14,9 +14,9 @@ _LONGEST_NAME_SHOWN = 30  # characters
 
 
 def defining_columns(schema: Schema) -> list[str]:
-    """Return the names of the columns that identify a batch as this stream's, which are normally its measurements.
+    """Return the names of the columns that identify a batch as this stream's, which are normally its numeric columns.
 
-    A batch must have at least one of these columns, unless the batch has a column that was added since tuning.
+    A batch must have at least one of these columns, unless the batch has a column that was added after tuning.
     """
     columns = schema.sent_numbers if schema.measurements or schema.long else (schema.cleanable or schema.columns)
     return [column.name for column in columns]
@@ -26,8 +26,9 @@ def is_same_stream(schema: Schema, matched: set[str], renames: Sequence[Change],
     """Return whether a batch with changed columns still belongs to the stream that has this schema.
 
     `matched` holds the known columns that the batch has by name, and `renames` holds the renames that were found.
-    `unknown_count` is the number of the batch's names that the stream does not know. The defining columns are normally
-    the stream's measurements. The batch belongs to the stream in each of three cases:
+    `unknown_count` is the number of the batch's names that the stream does not know. The defining columns are those
+    that identify the stream's batches, normally its numeric columns. A rename is sure if it is accepted without asking
+    the user, and doubtful otherwise. The batch belongs to the stream in each of three cases:
 
     1. A matched column is a defining column, or was added since tuning.
     2. A defining column is surely renamed, and at least half of the unknown names are sure renames.

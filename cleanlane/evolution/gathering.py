@@ -1,4 +1,7 @@
-"""Buffers the rows of new schema versions in memory, to check their changes again and to refit lanes on."""
+"""Buffers the rows of new schema versions in memory, so that there is more than one batch to learn from.
+
+The rows are used to refit the lanes, and to detect again which columns were added or renamed.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -17,10 +20,11 @@ class _Gathered(NamedTuple):
 
 
 class Gathering:
-    """An in-memory buffer of raw batches for each schema version that needs rows for a refit or a second check.
+    """An in-memory buffer of raw batches for each schema version that needs more rows to learn from.
 
-    Only the four versions that most recently had a batch added are kept. One thread may add batches, and any thread may
-    read them.
+    The rows are used to refit the version's lanes, and to detect again which of its columns were added or renamed. Only
+    the four versions that most recently had a batch added are kept. One thread may add batches, and any thread may read
+    them.
     """
 
     def __init__(self) -> None:

@@ -1,6 +1,7 @@
-"""Runs a schema change through the decision tree for every operator of a stream.
+"""Works out how an added, deleted or renamed column affects each operator of a stream.
 
-An operator is one cleaning step at work on one column, or on the columns of one constraint.
+An operator is one cleaning step at work on one column, or on the columns of one constraint. The decision tree in
+`tree.py` gives the answer for each operator.
 """
 
 from collections import defaultdict
@@ -30,9 +31,11 @@ class StreamOperators:
     def actions(self, change: Change) -> Iterator[Action]:
         """Yield the action that a schema change calls for in each operator (one step on one column) of the stream.
 
-        The operators that clean the changed column come first, so that a search can stop early. They come up again
-        among the rest. A column that no step cleans is still read by health, the checks and the writers. That reading
-        then counts as the column's operator, so that the column too follows a rename, and stops at a deletion.
+        An action is a response such as using the column's new name, or refitting. The actions of the operators that
+        clean the changed column come first, so that a search can stop early. The actions of all operators follow, so
+        those first ones appear twice. A column that no step cleans is still read by the health tests, the user's checks
+        and the output writers. It gets a stand-in operator, so that it too is found after a rename, and is no longer
+        expected after a deletion.
         """
         reading = Operator(step="read", category=Category.SP, cleans=(change.subject,))
         for operator in self._by_cleaned_column.get(change.subject, [reading]):
@@ -41,10 +44,11 @@ class StreamOperators:
             yield decide(operator, change).action
 
     def steps_by_leaf(self, change: Change) -> dict[Leaf, list[str]]:
-        """Return the names of the stream's steps, grouped by the leaf of the decision tree that a change gives them.
+        """Return the names of the stream's steps, grouped by how an added, deleted or renamed column affects them.
 
-        A step that works on several columns may appear under several leaves. A step is listed as unaffected only if the
-        change affects it in none of its columns.
+        Each key is a `Leaf`, which is one outcome of the decision tree for schema changes. A step that works on several
+        columns may appear under several leaves. A step is listed as unaffected only if the change affects it in none of
+        its columns.
         """
         parts = change.in_effect()
         leaves_by_step: defaultdict[str, set[Leaf]] = defaultdict(set)

@@ -31,8 +31,8 @@ def best_pairs(gains: Floats, ties: Floats | None) -> Iterator[Pair]:
     """Yield the pairs of the highest-scoring one-to-one pairing that is found between old items and new items.
 
     `gains[a, b]` is the score for pairing the old item a with the new item b, and only pairs with a positive gain are
-    considered. `ties[a, b, c, d]` is the extra score of that pair if (c, d) is a pair too. With ties this is a
-    quadratic assignment problem, which is hard. So the problem is solved exactly without the ties, and that answer is
+    considered. `ties[a, b, c, d]` is the extra score of that pair if (c, d) is a pair too. With those extra scores this
+    is a quadratic assignment problem, which is hard. So the problem is solved exactly without them, and that answer is
     improved by local search.
     """
     from scipy.optimize import linear_sum_assignment

@@ -37,7 +37,8 @@ class KnownColumns:
     """The stored knowledge of a stream's columns, against which a batch's unknown columns are checked for renames.
 
     `prints` holds each known column's fingerprint, which is a statistical summary of its values. `earlier_names` holds
-    the other names that each column has been sent under. Both are keyed by the workspace's name for the column.
+    the other names that each column has been sent under. Both are keyed by the column's first name, by which the steps
+    know it.
     """
 
     schema: Schema  # The stream's schema, with an alias for each column that the batch has under another name.
@@ -50,8 +51,8 @@ def find_renames(
 ) -> tuple[list[Change], dict[str, Fingerprint]]:
     """Return the renames of `gone` columns to a batch's `unknown` columns, and the fingerprints of its columns.
 
-    The sure renames are listed before the doubtful renames. A fingerprint is a statistical summary of a column's
-    values.
+    The sure renames, which are accepted without asking the user, are listed before the doubtful ones, which the user
+    must confirm. A fingerprint is a statistical summary of a column's values.
 
     The key and the time are matched first, because they put the rows in order. After that, each sure rename helps to
     find the rest, because a column is also recognised by how it moves with the other columns.
@@ -91,9 +92,9 @@ class _RenameSearch:
     def settle(self, gone: Sequence[str], *, reorders_rows: bool) -> list[Change]:
         """Match the `gone` columns with the batch's unknown columns, and return the renames that stay doubtful.
 
-        Sure renames are added to `self.sure`, and the matching is repeated until it gives no more of them.
-        `reorders_rows` says that the columns are key or time columns, so that the batch's fingerprints are computed
-        again after a sure rename.
+        A rename is doubtful if the user must confirm it, and sure otherwise. Sure renames are added to `self.sure`, and
+        the matching is repeated until it gives no more of them. `reorders_rows` says that the columns are key or time
+        columns, so that the statistical summaries of the batch's columns are computed again after a sure rename.
         """
         while True:
             olds = [name for name in gone if all(name != change.old for change in self.sure)]

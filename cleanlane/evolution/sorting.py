@@ -1,4 +1,7 @@
-"""Splits a batch's rows among the streams of its input, which has one stream for each kind of device."""
+"""Splits a batch's rows among the streams of its input, which has one stream for each kind of device.
+
+An input is a topic or an HTTP route on which batches arrive.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -41,14 +44,16 @@ class Piece(NamedTuple):
 class Sorter:
     """Splits the batches of one input by kind of device, and assigns each piece to one of the tuned streams.
 
-    A sorter may be used from several threads.
+    An input is a topic or an HTTP route, and has one stream for each kind of device that arrives on it. A sorter may be
+    used from several threads.
     """
 
     def __init__(self, trackers: Mapping[str, Tracker], *, is_learning: bool = False) -> None:
-        """Create a sorter for an input, given the schema tracker of each of its tuned streams by stream name.
+        """Create a sorter, which splits the batches of one input (a topic or an HTTP route) by kind of device.
 
+        `trackers` maps the name of each of the input's tuned streams to the `Tracker` that follows its columns.
         `is_learning` says that new kinds of device are to be expected. Without it, an input with a single stream keeps
-        every sensor in that stream, unless the sensor is plainly of another kind.
+        every sensor in that stream, unless the sensor is new and has largely different fields.
         """
         self.trackers = trackers
         self._streams = {name: tracker.store.stream for name, tracker in trackers.items()}
@@ -93,9 +98,10 @@ class Sorter:
     def _stream_of(self, sender: Sender, senders: Senders, fields: Mapping[str, set[str]], table: Table) -> str | None:
         """Return the name of the stream that one sensor's rows (a sender) belong to, or None for a new kind of device.
 
-        A stream whose `when` setting matches the sender's type is chosen first. Next comes a stream that knows the
-        sensor and shares a field with it, and last the stream whose fields are most alike. If the input has one stream
-        and expects no other kinds, that stream takes every sender that is not plainly of another kind.
+        The first choice is a stream whose `when` setting names the value that these rows have in their type column.
+        Next comes a stream that knows the sensor and shares a field with it, and last the stream whose fields are most
+        alike. If the input has one stream and expects no other kinds, that stream takes every sender except a new
+        sensor with largely different fields.
         """
         if not self._expects_kinds:
             [name] = fields

@@ -85,9 +85,10 @@ class VersionStore:
     def _bounded(self, history: Versions, in_use: Collection[int]) -> Versions:
         """Return the schema history cut down to at most `max_versions` versions, without unneeded fingerprints.
 
-        The first and the newest version are kept before all others. Then come versions that the user has decided on or
-        rolled back, then versions `in_use`, and then newer versions. An added column's fingerprint is kept only if a
-        remaining version, a setting or a check names that column.
+        The first and the newest version are kept before all others. Then come versions in which the user has confirmed
+        or rejected a rename, or which the user has rolled back. Next are those whose numbers are in `in_use`, and then
+        the rest, newest first. An added column's fingerprint, the statistical summary by which it is recognised after a
+        rename, is kept only if a remaining version, a setting or a check names that column.
         """
 
         def priority(version: Version) -> tuple[bool, ...]:

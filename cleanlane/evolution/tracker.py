@@ -74,12 +74,13 @@ class Tracker:
     ) -> tuple[Adaptation, Table]:
         """Find or create a batch's schema version, and return its adaptation and the batch prepared for cleaning.
 
-        The adaptation says which lanes clean the batch, and under which column names. `is_gathered` says that the batch
-        was put together from single readings.
+        The adaptation says which lanes clean the batch, and under which column names. The prepared batch has its
+        columns renamed, joined or added to suit those lanes. `is_gathered` says that the batch was put together from
+        single readings.
 
-        An empty batch raises `InputError`. A batch with none of the stream's measurements raises `ForeignError` if it
-        `may_be_foreign`, and otherwise its columns pass through uncleaned. A refused batch leaves the tracker
-        unchanged.
+        An empty batch raises `InputError`. A batch with none of the stream's measurements seems to belong to another
+        stream. It raises `ForeignError` if `may_be_foreign` is set, and otherwise its columns pass through uncleaned. A
+        refused batch leaves the tracker unchanged.
         """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")
@@ -99,8 +100,9 @@ class Tracker:
     def preview(self, table: Table) -> tuple[Adaptation, Table]:
         """Return a batch's adaptation and the batch prepared for cleaning, without recording anything about the batch.
 
-        The result is like that of `adapt`, but the batch is judged on its own. No schema version is added to this
-        tracker, and none of the batch's rows are buffered.
+        The adaptation says which lanes clean the batch, and under which column names. The prepared batch has its
+        columns renamed or joined to suit those lanes. Unlike in `adapt`, the fields that earlier batches omitted play
+        no part. No schema version is added to this tracker, and none of the batch's rows are buffered.
         """
         with self._lock:
             adaptation = self._adaptations.get(_shape_of(table))
@@ -160,9 +162,10 @@ class Tracker:
         return not version.refitted_on and self.rows_to_refit_on(version) > 0
 
     def uncleaned(self, version: Version) -> list[str]:
-        """Return the sent names of a schema version's columns that pass through because its lanes do not know them.
+        """Return the columns of a schema version that pass through uncleaned, because its lanes do not know them.
 
-        Columns of doubtful renames, which the user is asked about, are not listed.
+        The columns are named as they are sent. A column whose suspected rename awaits the user's decision is not
+        listed.
         """
         known = self.lanes_of(version).schema.names
         in_doubt = {change.column for change in version.questions}
@@ -203,8 +206,9 @@ class Tracker:
     def _find(self, table: Table, may_be_foreign: bool) -> Adaptation:
         """Return the adaptation for a batch whose column names are not in the cache, and cache it where that is safe.
 
-        A known schema version is used if one fits the batch, and otherwise a new version is added. If the batch
-        `may_be_foreign` and has none of the stream's measurements, `ForeignError` is raised.
+        The adaptation says which lanes clean the batch, and under which column names. A known schema version is used if
+        one fits the batch, and otherwise a new version is added. If `may_be_foreign` is set and the batch has none of
+        the stream's measurements, `ForeignError` is raised.
         """
         schema = self._tuned.schema
         sent = self._sent_names(table)
@@ -279,11 +283,11 @@ class Tracker:
         return self._history.versions[-1]
 
     def _count_omissions(self, adaptation: Adaptation, table: Table) -> Adaptation:
-        """Count the readings in a row that have omitted each field, and return the adaptation to use for this batch.
+        """Count the consecutive readings that have omitted each field, and return the adaptation to use for this batch.
 
-        Once 200 readings in a row have left a field out, the field counts as deleted. A new schema version is then
-        added, and its adaptation is returned. Otherwise the given adaptation is returned. Key and time fields are not
-        counted.
+        The adaptation says which lanes clean the batch, and under which column names. Once 200 consecutive readings
+        have left a field out, the field counts as deleted. A new schema version is then added, and its adaptation is
+        returned. Otherwise the given adaptation is returned. Key and time fields are not counted.
         """
         schema = self._tuned.schema
         # A record's key and time may travel beside it, as in a Kafka message.
@@ -342,10 +346,10 @@ class Tracker:
                 self._on_change(earlier, version)
 
     def _adopt_history(self) -> None:
-        """Take over the store's current history of schema versions, and reset the state that is derived from it.
+        """Load the current history of schema versions from `self.store`, and reset the state that is derived from it.
 
-        That state includes the cache of adaptations, the known column names, and the number of rows to buffer for each
-        version.
+        That state includes the cache of how to clean each set of column names, the known column names, and the number
+        of rows to buffer for each version.
         """
         self._history = self.store.history
         versions = self._history.versions

@@ -102,9 +102,10 @@ _DETECTABLE = sorted(
 def conversions(old_name: str, old_unit: str | None, new_unit: str | None) -> Conversions:
     """Return the unit conversions that a renamed column may have undergone, each with its penalty.
 
-    `old_unit` and `new_unit` are the units that the column's old and new names end in, or None. A conversion that those
-    units suggest gets the lowest penalty. A conversion is also favoured if it suits `old_name`, as one with an offset
-    suits a temperature.
+    A penalty is subtracted from the evidence for the rename, and is higher for a less likely conversion. `old_unit` and
+    `new_unit` are the units that the column's old and new names end in, or None. A conversion that those units suggest
+    gets the lowest penalty. A conversion is also favoured if it suits `old_name`, as one with an offset suits a
+    temperature.
     """
     penalties = dict.fromkeys(_POWERS_OF_TEN, _POSSIBLE)
     penalties |= {conversion: _penalty(conversion, old_name) for conversion in _DETECTABLE}

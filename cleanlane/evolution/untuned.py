@@ -29,21 +29,26 @@ _MOST_COLUMNS_KEPT = 10_000
 
 
 class Untuned:
-    """Guesses a flag-only schema for each batch of one input that no tuned stream can clean yet.
+    """Guesses a schema for each batch that no tuned stream can clean yet, so that impossible values can be flagged.
 
-    The guess uses the batch's column names and the latest values of each column. It finds the time, the key, and the
-    numeric columns with the physical limits of their quantities.
+    One instance serves one input, which is a topic or an HTTP route. The guess uses the batch's column names and the
+    latest values of each column. It finds the time, the key, and the numeric columns with the physical limits of their
+    quantities. No value is changed under such a schema.
     """
 
     def __init__(self, input: TunedStream) -> None:
-        """Create the schema guesser for an input, given the input's own stream, whose name and settings are used."""
+        """Create the schema guesser for one input, which is a topic or an HTTP route.
+
+        `input` is the stream that has the input's name. Only its name and its settings are used.
+        """
         self._stream = replace(untuned_stream(input.name), settings=input.settings)
         self._latest: dict[str, Floats] = {}  # by column
 
     def adapt(self, table: Table) -> Adaptation:
-        """Return an adaptation that reads an untuned batch with a guessed schema, and only flags impossible values.
+        """Guess a schema for a batch that has no tuning, and return it in an `Adaptation` to clean the batch with.
 
-        An empty batch raises `InputError`. No batch with rows is refused, because a guess is no reason to lose data.
+        The adaptation's lanes have no steps, so impossible values are flagged and nothing is changed. An empty batch
+        raises `InputError`. No batch with rows is refused, because a guess is no reason to lose data.
         """
         if not len(table):
             raise InputError("the batch has no rows. Send at least one reading.")

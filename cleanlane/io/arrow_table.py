@@ -64,7 +64,11 @@ class ColumnTable(Table):
         return ColumnTable(self.columns | changed)
 
     def _patched_texts(self, patches: Mapping[str, Patch]) -> dict[str, pa.Array]:
-        """Apply patches to several text columns in one call to Arrow, and return the new columns by name."""
+        """Write new numbers into some cells of several text columns, and return the new columns by name.
+
+        `patches` maps each column's name to the rows to change and their new values. One call to Arrow does all the
+        columns.
+        """
         length = len(self)
         rows = np.concatenate([patch.rows + index * length for index, patch in enumerate(patches.values())])
         values = np.concatenate([patch.values for patch in patches.values()])

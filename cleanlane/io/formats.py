@@ -144,7 +144,9 @@ def read_content(
 ) -> Table:
     """Parse a body whose time of sending is unknown, such as a file's content, and return it as a table.
 
-    This works like `read_body`, except that SenML's relative times stay relative.
+    `declared` is the format that the sender named, or None to detect the format. `expected` holds the column names that
+    the body probably has. A damaged row raises `InputError`, unless `skips_bad_rows` is set. SenML's times that are
+    relative to the time of sending stay relative.
     """
     content = unpack(body, limits)
     table = _choose_codec(content, declared).read(content, expected, limits)

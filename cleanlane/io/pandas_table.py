@@ -68,7 +68,10 @@ class FrameTable(Table):
 
     @cached_property
     def _lines(self) -> dict[str, int]:
-        """A mapping from the name of each column with a numeric NumPy dtype to its index in `_numbers`."""
+        """A mapping from the name of each column with a numeric NumPy dtype to its position among those columns.
+
+        The position is the column's index in the matrix `_numbers`.
+        """
         names = (name for name, dtype in self._dtypes.items() if isinstance(dtype, np.dtype) and dtype.kind in "fiu")
         return {name: line for line, name in enumerate(names)}
 

@@ -105,7 +105,11 @@ class RecordTable(Table):
         return table
 
     def name_in_row(self, name: str, row: int) -> str:
-        """Return the name under which the record in `row` has the column `name`: an alias, or else `name`."""
+        """Return the field name that the record at index `row` uses for the column `name`.
+
+        A column may join a field that old and new firmware name differently. The result is that other name if the
+        record has it, and otherwise `name`.
+        """
         aliases = (alias for alias, main in self.joined.items() if main == name and alias in self._paths)
         return next((alias for alias in aliases if _has(self.records[row], self._paths[alias])), name)
 

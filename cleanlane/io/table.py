@@ -207,9 +207,10 @@ def as_text(cells: Cells) -> pa.Array:
 
 
 def spell_all(cells: list[Any]) -> list[str | None]:
-    """Return each cell as text, or None for an empty cell, by the rules of `spell`.
+    """Return each cell as text, or None for a cell that is None or NaN.
 
-    Readings repeat their values, so each distinct number is converted only once.
+    A whole float is written without ".0". A boolean, a list or a dictionary is written as JSON. Readings repeat their
+    values, so each distinct number is converted only once.
     """
     types = set(map(type, cells))
     if types <= {str, type(None)}:

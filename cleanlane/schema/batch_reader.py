@@ -28,7 +28,7 @@ def read_readings(table: Table, schema: "Schema", places: Places) -> Readings:
     """Read a table's numeric columns by the schema, and return them as `Readings`. This implements `Schema.read`.
 
     `places` gives each row's key and time. A value becomes NaN if it is a missing-value code, is not allowed for its
-    column or sensor, or is rated bad or doubtful by the source's quality column.
+    column or sensor, or is rated bad or doubtful in a quality column, in which the sender rates its own readings.
     """
     readings = _read_long(table, schema, places) if schema.long else _read_wide(table, schema, places)
     for line, rows, own in sensor_columns(readings, schema):
@@ -98,10 +98,11 @@ def read_columns(table: Table, schema: "Schema") -> dict[str, Numbers]:
 
 
 def lines_of_rows(table: Table, schema: "Schema") -> tuple[Ints, Ints]:
-    """Return two arrays that say, for each row of a long table, where its value is cleaned and what quantity it is.
+    """Return, for each row of a long table, the numeric column that its value goes into and the quantity that it is of.
 
-    The first array holds the index of the row's column in `Schema.numbers`, or `NO_LINE` if the value is passed
-    through. The second holds a number that identifies the row's quantity within this table.
+    A long table has one row for each value, and is cleaned in a wide form. The first array holds the column's index in
+    `Schema.numbers`, or `NO_LINE` if the value is passed through uncleaned. The second holds a number that identifies
+    the row's quantity within this table.
     """
     assert schema.long
     quantity_of_row, quantities = read_joined_keys(table, schema, schema.long.named_by)
@@ -123,9 +124,10 @@ def sensor_columns(readings: Readings, schema: "Schema") -> Iterator[tuple[int, 
 
 
 def source_marks(table: Table, readings: Readings, schema: "Schema") -> tuple[Mask, Mask] | None:
-    """Return masks of the cells that the source's own quality columns rate as bad, and as doubtful.
+    """Return two masks of the cells that the sender itself has rated: one for bad cells, and one for doubtful cells.
 
-    Both masks have the shape of `readings.values`. Return None if the schema declares no quality column.
+    The ratings are in the table's quality columns, which the `quality` setting names. Both masks have the shape of
+    `readings.values`. Return None if the schema declares no quality column.
     """
     if not schema.has_quality:
         return None
@@ -191,7 +193,10 @@ def _read_long(table: Table, schema: "Schema", places: Places) -> Readings:
 
 
 def _in_their_units(numbers: Numbers, table: Table, schema: "Schema") -> Numbers:
-    """Return the values of a long table with each quantity's rows converted to that quantity's own unit."""
+    """Return the values of a long table with each quantity's rows converted to that quantity's own unit.
+
+    A long table has one row for each value, so its one column of values mixes quantities such as power and voltage.
+    """
     if numbers.units is None:
         return numbers
     lines, quantity_of_row = lines_of_rows(table, schema)

@@ -34,8 +34,9 @@ _FORM = "Write a comparison such as pm25 <= pm10 + 5, with any name that has spa
 class Row(NamedTuple):
     """The data on which a check's rule is evaluated, as arrays with one entry for each row of a batch.
 
-    The record holds the current values by column, the sensor's previous values, the seconds since those, and a test of
-    each row's key.
+    A check is a user's rule such as `pm25 <= pm10`. `now` holds the values by column, and `previous` holds those of the
+    same sensor's previous reading. `seconds` is the time between the two readings. `is_of(keys)` marks the rows that
+    come from any of the given sensors.
     """
 
     now: Mapping[str, Floats]

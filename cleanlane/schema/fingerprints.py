@@ -148,10 +148,11 @@ def _read_column(cells: Cells, decimal: DecimalMark | None, codes: Sequence[floa
 
 
 def _ties(columns: Floats, windows: _Windows) -> Floats:
-    """Return the statistics (`Tie`) that relate each of `columns` to every other and to the time of day.
+    """Return statistics, such as correlations, that relate each of `columns` to every other and to the time of day.
 
-    `columns` is indexed [column, window, row]. The result is indexed [median or spread over windows, tie, column,
-    partner]. The partners are the same columns, followed by the sine and the cosine of the time of day.
+    `columns` is indexed [column, window, row], where a window is a stretch of consecutive readings. The result is
+    indexed [median or spread over windows, statistic (`Tie`), column, partner]. A partner is the other member of a
+    pair. The partners are the same columns, followed by the sine and the cosine of the time of day.
     """
     angles = windows.hours * np.pi / 12
     with_clock = np.concatenate([columns, [np.sin(angles), np.cos(angles)]])

@@ -68,8 +68,8 @@ class Schema:
     def numbers(self) -> tuple[Column, ...]:
         """The numeric columns that can be repaired, with the measurements first.
 
-        The matrices of `Readings` have one line for each of these columns, in this order. In a long table, which has
-        one row for each value, these columns are the quantities.
+        The first axis of the matrices in `Readings` has these columns, in this order. In a long table, which has one
+        row for each value, these columns are the quantities.
         """
         columns = self.quantities if self.long else self.columns
         repaired = (column for column in columns if column.kind not in _NO_NUMBERS and column.decimals is not None)
@@ -85,7 +85,7 @@ class Schema:
 
     @cached_property
     def lines(self) -> dict[str | None, int]:
-        """A mapping from each numeric column's name to its line, which is its index in `numbers`."""
+        """A mapping from each numeric column's name to its index in `numbers`, and so in the matrices of `Readings`."""
         return {column.name: line for line, column in enumerate(self.numbers)}
 
     @property
@@ -117,7 +117,7 @@ class Schema:
 
     @property
     def has_checks(self) -> bool:
-        """True if the user has set any check or any `max_rate` that a lane's results must satisfy."""
+        """True if the user has set a rule for the rows, such as `pm25 <= pm10`, or a limit on a rate of change."""
         return bool(self.checks or self.rate_limited)
 
     @cached_property
@@ -139,7 +139,8 @@ class Schema:
     def texts(self) -> tuple[Column, ...]:
         """The columns that the cleaning steps for text work on, including the key columns.
 
-        The key is included because it may determine the values of other text columns.
+        The key is included because it may determine the values of other text columns, as a station's id determines its
+        city.
         """
         others = (column for column in self.columns if column not in self.numbers)
         return tuple(column for column in others if column.kind not in _PASSED)
@@ -180,8 +181,9 @@ class Schema:
     def with_options(self, *, flags: Flags, flag_only: bool) -> "Schema":
         """Return a copy of the schema with the given `flags` setting, and with all repairs off if `flag_only` is true.
 
-        A false `flag_only` leaves the schema's own setting in force. The same options always return the same object, so
-        that its cached properties are reused.
+        `flags` says whether flag columns are added to the output, and in which form. A false `flag_only` leaves the
+        schema's own setting in force. The same options always return the same object, so that its cached properties are
+        reused.
         """
         options = flags, flag_only
         if options not in self._with_options:
@@ -200,10 +202,10 @@ class Schema:
 
     @cached_property
     def rules(self) -> Floats:
-        """A matrix of the limits on repairs, with four rows and one entry a row for each column in `numbers`.
+        """A matrix of the limits on repairs, indexed [limit, column], for the columns in `numbers`.
 
-        The rows are the rounding factor `10 ** decimals`, the minimum, the maximum, and the longest gap to fill, in
-        readings. A minimum or a maximum that is not set is infinite.
+        The four limits are the rounding factor `10 ** decimals`, the minimum, the maximum, and the longest gap to fill,
+        in readings. A minimum or a maximum that is not set is infinite.
         """
         by_column = [
             [

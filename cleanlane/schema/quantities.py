@@ -31,8 +31,8 @@ class Conversion(NamedTuple):
 class Unit:
     """One unit in which a physical quantity may be measured, such as °F for temperature.
 
-    `usual` is the range in which a sample's median must lie, and `limits` is the range of possible values. `gain` and
-    `offset` convert a value into the quantity's first unit.
+    A column may be in this unit only if its median lies in the range `usual`. `limits` is the range of possible values.
+    `gain * value + offset` converts a value into the first unit that is listed for the quantity.
     """
 
     name: str

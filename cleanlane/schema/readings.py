@@ -20,7 +20,8 @@ class Places(NamedTuple):
 class Sources(NamedTuple):
     """A map from each row of a long table to the cell that holds its value in the matrices of `Readings`.
 
-    The value of the table's row i is at `[line[i], row[i]]`.
+    A long table has one row for each value. The matrices are indexed [column, row], and the value of the table's row i
+    is at `[line[i], row[i]]`. `line[i]` is -1 if that value is passed through uncleaned.
     """
 
     line: Ints  # The column's index in `Schema.numbers`, or -1 for a value that is passed through uncleaned.

@@ -19,8 +19,9 @@ _LEAST_SIZE = 0.05  # keeps the correlation of identical columns finite
 class Trait(IntEnum):
     """The statistics of a single column that its fingerprint records. Each member is an index into an array of them.
 
-    `LEVEL`, `WIDTH` and `STEP` change with the column's unit. `DECIMALS` and `GRID` describe the rounding of the
-    values, which a change of unit destroys.
+    A fingerprint is the summary by which a renamed column is recognised. `LEVEL` (the median), `WIDTH` (of the range)
+    and `STEP` (the typical change between readings) change with the column's unit. `DECIMALS` and `GRID` (the spacing
+    of the values) describe the rounding of the values, which a change of unit destroys.
     """
 
     LEVEL = 0  # the median
@@ -37,7 +38,9 @@ class Trait(IntEnum):
 class Tie(IntEnum):
     """The statistics of a pair of columns that a fingerprint records. Each member is an index into an array of them.
 
-    `RATIO_OF_MOVES` and `EXCESS` change with the columns' units, and the two correlations do not.
+    A fingerprint is the summary by which a renamed column is recognised. `OF_VALUES` and `OF_MOVES` are the
+    correlations of the columns' values and of their changes, and do not depend on the units. `RATIO_OF_MOVES`, which
+    compares the sizes of their changes, and `EXCESS`, which says how far one lies above the other, do.
     """
 
     OF_VALUES = 0  # the correlation of their values, on Fisher's scale

@@ -79,7 +79,8 @@ class Workspace:
     def usual_stream(self) -> str:
         """The name of the stream that is meant when none is named.
 
-        That is the workspace's only input stream, or "readings" if the workspace has several.
+        If just one stream has Kafka topics and an HTTP route of its own, that stream is meant. Otherwise the name is
+        "readings".
         """
         return self.inputs[0] if len(self.inputs) == 1 else DEFAULT_STREAM
 
@@ -92,13 +93,18 @@ class Workspace:
         return [name for name in self.streams if KIND_MARK not in name]
 
     def tuned_streams_of(self, input: str) -> dict[str, TunedStream]:
-        """Return the tuned streams of an input by name, one for each kind of device that has a tuning."""
+        """Return the tuned streams of an input by name, one for each kind of device that has a tuning.
+
+        An input is a stream that has Kafka topics and an HTTP route of its own, through which several kinds of device
+        may arrive.
+        """
         return {name: one for name, one in self.streams.items() if input_of(name) == input and not one.is_untuned}
 
     def stream(self, name: str | None = None) -> TunedStream:
-        """Return the stream of this name, or the stream that `usual_stream` names if no name is given.
+        """Return the stream of this name, or the workspace's default stream if no name is given.
 
-        Raises `InputError` if the workspace has no such stream.
+        The default is the only stream with Kafka topics and an HTTP route of its own, or else "readings". Raises
+        `InputError` if the workspace has no such stream.
         """
         name = name or self.usual_stream
         if name not in self.streams:
@@ -209,9 +215,9 @@ def save_stream(
 ) -> str:
     """Save a tuning into the workspace at `path`, and return its version, which is its folder's name.
 
-    The tuning is put in force, unless `is_candidate` is set. `report` is the tuner's HTML report. `notes` are further
-    files for the tuning's folder, by name. The tuning's files are written before `cleanlane.toml` is replaced, so the
-    old workspace stays whole until then.
+    The stream uses the tuning from now on. With `is_candidate`, the tuning is only stored, and the stream keeps the one
+    that it has. `report` is the tuner's HTML report. `notes` are further files for the tuning's folder, by name. The
+    tuning's files are written before `cleanlane.toml` is replaced, so the old workspace stays whole until then.
     """
     check_destination(path)
     if KIND_MARK in stream.name and input_of(stream.name) not in stream_names(path):
@@ -259,7 +265,7 @@ def kept_lanes(workspace: Workspace, stream: str, version: str) -> TunedStream |
 
 
 def with_tuning(workspace: Workspace, stream: str, version: str) -> Workspace:
-    """Return the workspace as it would be if a stream used the kept tuning `version`.
+    """Return the workspace as it would be if a stream used `version`, which names one of its saved tunings.
 
     Nothing is written to disk.
     """
@@ -268,7 +274,7 @@ def with_tuning(workspace: Workspace, stream: str, version: str) -> Workspace:
 
 
 def use_tuning(workspace: Workspace, stream: str, version: str) -> None:
-    """Make a stream use the kept tuning `version`, by rewriting `cleanlane.toml`.
+    """Make a stream use `version`, which names one of its saved tunings, by rewriting `cleanlane.toml`.
 
     If the present settings do not suit that tuning, an error is raised and nothing is written.
     """
@@ -316,7 +322,8 @@ def _writing(path: Path) -> Iterator[None]:
 def _new_entry(stream: TunedStream) -> Any:
     """Return the TOML table for a new stream in `cleanlane.toml`.
 
-    The table holds the stream's choice of flags, and comments that show the other settings.
+    The table holds the `flags` setting, which says whether flag columns are added to the output, and comments that show
+    the other settings.
     """
     heading = f"[streams.{tomlkit.key(stream.name).as_string()}"
     document = tomlkit.parse(f"{heading}]\n" + _NEW_STREAM.replace("[columns", f"{heading}.columns"))
@@ -328,9 +335,10 @@ def _new_entry(stream: TunedStream) -> Any:
 
 
 def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
-    """Turn a stream's flag columns on or off in `cleanlane.toml`, for the Python API too.
+    """Turn a stream's flag columns, such as `temp_flag`, on or off in `cleanlane.toml`.
 
-    If the flags are already set to QARTOD's codes, turning them on keeps that choice.
+    The choice holds for the Python API too, because any `python_flags` setting is removed. If the flags are already set
+    to the numeric codes of the QARTOD standard, turning them on keeps that form.
     """
     document = tomlkit.parse(_read_text(path))
     entry = document.setdefault("streams", {})[stream]
@@ -343,7 +351,8 @@ def set_flags(path: Path, stream: str, *, are_on: bool) -> None:
 def set_ignored(path: Path, stream: str, column: str, fault: str, *, is_ignored: bool) -> None:
     """Add a fault to a column's `ignore` setting in `cleanlane.toml`, or remove it from there.
 
-    If the workspace would not open with that change, `InputError` is raised and nothing is written.
+    The setting lists the faults, such as `frozen`, that are not looked for in that column. If the workspace would not
+    open with that change, `InputError` is raised and nothing is written.
     """
     document = tomlkit.parse(_read_text(path))
     columns = document.setdefault("streams", {})[stream].setdefault("columns", tomlkit.table())

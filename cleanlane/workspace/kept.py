@@ -1,4 +1,7 @@
-"""Records a stream's saved tunings: when each was made, and when each was put in force."""
+"""Records a stream's saved tunings: when each was made, and when each was put in force.
+
+A tuning is in force while it is the one that the stream is cleaned with.
+"""
 
 import json
 import shutil
@@ -18,7 +21,8 @@ _NO_RECORD: dict[str, Any] = {"format": FORMAT, "tunings": []}
 class Kept:
     """A record of one saved tuning: when it was saved, and each time that it was put in force.
 
-    `version` is the name of the tuning's folder. The times are in seconds since 1970.
+    A tuning is in force while it is the one that the stream is cleaned with. `version` is the name of the tuning's
+    folder. The times are in seconds since 1970.
     """
 
     version: str

@@ -1,6 +1,7 @@
-"""Reads and edits a workspace's `labels.csv`.
+"""Reads and edits a workspace's `labels.csv`, which holds the user's verdicts on sensors and periods.
 
-The file is read separately from the settings, because workers get their labels with each job.
+Each row is a label, and says for example that a sensor was sound during a period. The file is read separately from the
+settings, because workers get their labels with each job.
 """
 
 import fcntl
@@ -23,13 +24,18 @@ LABELS_FILE = "labels.csv"
 
 
 def stored_rows(path: Path) -> list[LabelRow]:
-    """Return the unchecked rows of `labels.csv` in the workspace at `path`, or no rows if the file is absent."""
+    """Return the rows of `labels.csv` in the workspace at `path`, or no rows if the file is absent.
+
+    Each row holds a user's verdict on a sensor and a period. The rows are not yet checked against the workspace's
+    streams.
+    """
     return read_rows(path / LABELS_FILE) if (path / LABELS_FILE).exists() else []
 
 
 def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = None) -> dict[str, list[LabelEntry]]:
     """Check label rows against the workspace's streams, and return the checked entries by stream name.
 
+    A label row holds a user's verdict on a sensor and a period. An entry pairs such a row with its parsed `Label`.
     `rows` defaults to the rows of the workspace's `labels.csv`. Raises `InputError` if a row is invalid, or if two rows
     contradict each other.
     """
@@ -44,7 +50,10 @@ def entries_by_stream(workspace: Workspace, rows: Iterable[LabelRow] | None = No
 
 
 def labels_of(entries: Iterable[LabelEntry]) -> Labels:
-    """Return the labels of these checked entries as a `Labels` index, which is the form that cleaning takes."""
+    """Return the user's verdicts in these entries as a `Labels`, the index by sensor that is used in cleaning.
+
+    An entry pairs a row of `labels.csv` with the parsed `Label` that it stands for.
+    """
     return Labels(entry.label for entry in entries)
 
 

@@ -13,7 +13,11 @@ LEARNED_FILE = "learned.json"
 
 @dataclass(frozen=True)
 class Learned:
-    """A note on the sample from which `serve --learn` made a tuning, and on which results the tuning applies to."""
+    """A note that `serve --learn` stores with a tuning, on the sample's size and on which batches to clean again.
+
+    `rows` is the size of the sample, and `is_full` says that the sample had reached the largest size allowed. Batches
+    that were received at or after `holds_from`, in seconds since 1970, are to be cleaned with this tuning.
+    """
 
     rows: int  # the number of rows in the tuning's sample
     is_full: bool  # whether the sample had reached the largest size allowed

@@ -149,9 +149,9 @@ class StreamSettings(Section):
 def check_names(schema: Schema, added: Collection[str], entry: StreamSettings, place: str) -> None:
     """Raise `WorkspaceError` if a stream's settings name an unknown or unsuitable column, or an unknown handler.
 
-    Malformed check rules, and text among the `allowed` values of a column of numbers, are refused too. `added` names
-    the columns that first appeared after tuning, which count as known. `place` locates the settings in the error
-    message.
+    A handler is an installed plug-in that processes rows, and is named in the `handlers` setting. Malformed check
+    rules, and text among the `allowed` values of a column of numbers, are refused too. `added` names the columns that
+    first appeared after tuning, which count as known. `place` locates the settings in the error message.
     """
     cleanable = [*(column.name for column in schema.cleanable), *added]
     for name in entry.columns:
@@ -238,9 +238,10 @@ def with_settings(schema: Schema, entry: StreamSettings, added: Collection[str] 
 
 
 def _sensors(schema: Schema, entry: StreamSettings) -> tuple[SensorColumn, ...]:
-    """Return the schema's records for single sensors' columns, with the user's `sensors` settings applied.
+    """Return a `SensorColumn` for each column of one sensor that has its own entry in the schema or in the settings.
 
-    Only the number of decimals is kept from the schema. All else comes from `cleanlane.toml`.
+    Only the number of decimals is kept from the schema. The missing-value codes, the limits and the ignored faults come
+    from the stream's `sensors` setting in `cleanlane.toml`.
     """
     found = {(own.key, own.column): SensorColumn(own.key, own.column, own.decimals) for own in schema.sensors}
     for key, columns in entry.sensors.items():
@@ -268,9 +269,10 @@ def _with_codes(settings: Any, codes: Iterable[float]) -> None:
 
 
 def describe(entry: Any, schema: Schema) -> None:
-    """Write what a schema knows into `entry`, which is the stream's TOML table in `cleanlane.toml`.
+    """Write a schema's options, such as its date order and its columns' limits, into the settings of its stream.
 
-    Settings that the schema leaves open stay as the user had them.
+    `entry` is the stream's TOML table in `cleanlane.toml`, and is changed in place. Where the schema has no value or
+    only the default, the setting stays as the user had it.
     """
     time = schema.time
     found = {"date_order": time and time.date_order, "timezone": time and time.zone, "decimal": schema.decimal}

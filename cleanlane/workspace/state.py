@@ -54,10 +54,11 @@ class TunedStream:
 
     @cached_property
     def health(self) -> Profile | None:
-        """The profile of normal behaviour by which health judges the stream's sensors, or None.
+        """The profile of normal behaviour against which the health tests judge the stream's sensors, or None.
 
         A stream that was stored without a profile learns one from its excerpt, which is the stored end of its sample. A
-        table that was tuned for a model has no profile, because its rows are no time series.
+        stream whose schema has a target column, for the user's model to predict, has no profile, because its rows are
+        not a time series.
         """
         if self.profile or not (self.excerpt and self.schema.numbers) or self.schema.target:
             return self.profile
@@ -65,9 +66,10 @@ class TunedStream:
 
     @cached_property
     def health_settings(self) -> SettingsCache | None:
-        """A cache of health's settings under the stream's health profile, or None if there is no profile.
+        """A cache of the settings for the health tests, or None if the stream has no profile of normal behaviour.
 
-        Without the cache, each batch that is cleaned on its own would work those settings out again.
+        The settings are worked out from that profile and from the schema. Without the cache, each batch that is cleaned
+        on its own would work them out again.
         """
         return SettingsCache(self.health) if self.health else None
 
@@ -129,7 +131,8 @@ class TunedStream:
     def with_aliases(self, aliases: Iterable[Sequence[str]]) -> "TunedStream":
         """Return a copy of the stream for batches in which some columns are sent under other names.
 
-        The `aliases` are added to those that the stream's schema has already.
+        Each alias is a pair of a column's name in the schema and the name that it is now sent under. The `aliases` are
+        added to those that the stream's schema has already.
         """
         return replace(self, schema=self.schema.with_aliases(aliases))
 

@@ -20,7 +20,8 @@ from cleanlane.workspace.plain import Arrays, from_plain, to_plain
 def lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
     """Return a lane as JSON data, and add its NumPy arrays to `arrays`.
 
-    The cascade's steps are left out, because `linked` takes them from the other lanes again after loading.
+    The cascade lane runs `fast` on every row, and then `thorough` on the doubtful rows. Its steps are left out, because
+    they are taken from those two lanes again after loading.
     """
     pipeline = lane.pipeline
     main = pipeline.main
@@ -56,7 +57,8 @@ def lane_to_plain(lane: Lane, arrays: Arrays) -> dict[str, Any]:
 def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
     """Rebuild a lane from the JSON data and the arrays that `lane_to_plain` made of it.
 
-    A cascade lane has no steps until `linked` has given it those of the other lanes.
+    The cascade lane, which combines `fast` and `thorough`, comes back with no steps. Pass all the lanes to the function
+    `linked`, which gives it the steps of those two.
     """
     text = None
     if data["text"]:
@@ -77,7 +79,9 @@ def lane_from_plain(data: dict[str, Any], arrays: Arrays) -> Lane:
 def _pipeline_from_plain(data: dict[str, Any], arrays: Arrays) -> LanePipeline:
     """Rebuild a lane's pipeline from the lane's stored JSON data.
 
-    The pipeline is a cascade if the field `doubts` is set, a refit if the field `kept` is set, and otherwise plain.
+    If the field `doubts` is set, the result is a cascade, which runs `fast` and then `thorough` on the doubtful rows.
+    If the field `kept` is set, the result runs the lane as first tuned, and then steps that were refitted for a changed
+    schema. Otherwise it is a plain sequence of steps.
     """
     main = PlainPipeline(
         stages=_stages_from_plain(data["steps"], arrays),

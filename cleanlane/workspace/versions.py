@@ -68,15 +68,15 @@ class Change:
     def is_followed(self) -> bool:
         """True if the change is a rename after which the steps clean the column as before.
 
-        That is so unless the rename is doubtful, or comes with a change of unit.
+        That is so unless the rename is only suspected and awaits the user's decision, or comes with a change of unit.
         """
         return self.old is not None and not (self.is_doubtful or self.has_new_unit)
 
     def in_effect(self) -> list["Change"]:
-        """Return the changes that this change amounts to for the lanes' steps.
+        """Return this schema change as the lanes' steps must treat it, which is as a list of one or two changes.
 
-        A rename that is doubtful, or that changes the unit, counts as one column deleted and another added. Any other
-        change is returned as it is.
+        A rename that is only suspected, or that changes the unit, counts as one column deleted and another added. Any
+        other change is returned as it is.
         """
         if self.old is None or self.is_followed:
             return [self]
@@ -120,23 +120,25 @@ class Version:
     def columns(self) -> dict[str, str]:
         """A mapping from the name under which each column is sent to the workspace's name for that column.
 
-        In a version that was rolled back, the columns that the version itself renamed map to their sent names.
+        The workspace's name is the first name that the column had, by which the steps know it. If the user has rolled
+        this version back, its own renames are not followed, and those columns map to their sent names.
         """
         undone = {change.column for change in self.changes if self.is_rolled_back}
         return {name.sent: name.sent if name.sent in undone else name.ours for name in self.names}
 
     @property
     def is_provisional(self) -> bool:
-        """True if the version's added or renamed columns were judged from so few rows that more could change that.
+        """True if the version's added or renamed columns were detected from under 500 rows, and so may be revised.
 
-        A version is no longer provisional once a user has decided it or rolled it back, or once it has been refitted.
+        A version is no longer provisional once the user has confirmed or rejected one of its renames or rolled it back,
+        or once it has been refitted.
         """
         is_open = not (self.is_decided or self.is_rolled_back or self.refitted_on) and self.rows < _ENOUGH_TO_JUDGE
         return is_open and any(change.operation is not Operation.DELETE for change in self.changes)
 
     @property
     def questions(self) -> tuple[Change, ...]:
-        """The doubtful renames that the user is asked to settle. A version that was rolled back has none."""
+        """The suspected renames that the user is asked to confirm or reject. A rolled-back version has none."""
         return () if self.is_rolled_back else self.unsettled
 
 
@@ -144,7 +146,8 @@ class Version:
 class Versions:
     """The history of a stream's schema: its kept versions, oldest first.
 
-    `added` holds the fingerprints of the columns that first appeared after tuning.
+    `added` holds a fingerprint for each column that first appeared after tuning. A fingerprint is the statistical
+    summary by which a column is recognised if it is renamed.
     """
 
     versions: tuple[Version, ...] = ()

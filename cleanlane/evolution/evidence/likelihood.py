@@ -58,8 +58,10 @@ def log_ratio(
 def sampling_noise(old: Fingerprint, new: Fingerprint) -> float:
     """Return the factor by which small samples widen the chance difference between two columns' statistics.
 
-    The factor multiplies the old column's spread between windows of 96 rows. It is about 1 when one window of the new
-    column is compared with a large sample of the old column. It grows as either column has fewer rows.
+    `old` summarises a known column, and `new` a column that may be the same one renamed. The factor multiplies the
+    amount by which a statistic of the old column varies between windows of 96 consecutive rows. It is about 1 when one
+    window of the new column is compared with a large sample of the old column. It grows as either column has fewer
+    rows.
     """
     of_new = math.sqrt(0.6 + 0.4 * WINDOW / max(new.cells, FEWEST))
     of_old = (1 + WINDOW / max(old.cells, 1)) ** 0.7
@@ -76,5 +78,5 @@ def combined(weights: Floats | list[float]) -> float:
 
 
 def is_numeric(column: Fingerprint) -> bool:
-    """Return whether more than half of the filled cells in a fingerprinted column are numbers."""
+    """Return whether more than half of a column's non-empty cells are numbers, going by its statistical summary."""
     return column.numeric > 0.5

@@ -69,8 +69,9 @@ _SELDOM = 0.3  # A column is seldom filled if less than this share of its rows h
 def of_empty_column(old: Fingerprint, rows: int) -> PairEvidence:
     """Return the evidence that a new column, which is empty in all its `rows` rows, is the renamed column `old`.
 
-    The evidence is strong if the old column seldom had a reading either, and at least 96 rows were seen. Otherwise the
-    evidence is mildly against the rename, and is marked as inconclusive.
+    The evidence is a score, which speaks for the rename if it is above 0. It is strongly for the rename if the old
+    column seldom had a reading either, and at least 96 rows were seen. Otherwise the evidence is mildly against the
+    rename, and is marked as inconclusive.
     """
     if old.filled < _SELDOM and rows >= WINDOW:
         return PairEvidence(STRONGEST)
@@ -80,9 +81,10 @@ def of_empty_column(old: Fingerprint, rows: int) -> PairEvidence:
 def of_numbers(old: Fingerprint, new: Fingerprint, partners: Mapping[str, str]) -> PairEvidence:
     """Return the evidence that the numeric column `new` is the column `old` under another name.
 
-    The two fingerprints are compared by the shape of their series, by their scale, and by how they move with other
-    columns. The comparison is made in the old unit and under the best change of unit, and the stronger result counts.
-    `partners` maps each column whose identity is known from its old name to the name that is now sent.
+    The evidence is a score, which speaks for the rename if it is above 0. `old` and `new` are statistical summaries
+    (fingerprints) of the two columns. They are compared by the shape of their series, by their scale, and by how they
+    move with other columns. The comparison is made in the old unit and under the best change of unit, and the stronger
+    result counts. `partners` maps each column whose identity is known from its old name to the name that is now sent.
     """
     if np.isnan(new.ends).any():  # it holds nothing but a code for missing
         return of_empty_column(old, new.cells)
@@ -135,9 +137,10 @@ def _has_left_its_range(old: Fingerprint, new: Fingerprint) -> bool:
 def _is_untied(old: Fingerprint, new: Fingerprint, against_untied: float) -> bool:
     """Return whether the new column lacks the correlations that the old column had with other columns.
 
-    `against_untied` is the evidence that those correlations are still there, and the result is True if that evidence is
-    below a negative limit. The limit halves as the new column grows from 5 to 10 windows of 96 rows, because chance
-    then explains less. The result is always False if the old column mostly repeats one value.
+    `against_untied` is a score that is positive if those correlations are still there, and negative if they are nearer
+    to zero. The result is True if the score is below a limit. That limit moves from -0.7 to -0.35 as the new column
+    grows from 480 to 960 values, because chance then explains less. The result is always False if the old column mostly
+    repeats one value.
     """
     limit = _UNTIED * max(min(5 * WINDOW / new.cells, 1), 0.5)
     return not _is_at_rest(old) and bool(against_untied < limit)
@@ -154,10 +157,11 @@ def _of_traits(old: Fingerprint, new: Fingerprint, traits: list[Trait]) -> Float
 
 
 def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions) -> tuple[float, float]:
-    """Return the evidence that two columns have the same scale, first in the old unit and then after a conversion.
+    """Return two scores for a new column's values being as large as an old column's: in the same unit, and in another.
 
-    The second figure is for the best of the conversions in `units`, less that conversion's penalty for being unlikely.
-    The second figure gets a bonus if the number of decimals has clearly changed too.
+    A score above 0 speaks for the two being one column. The second score is for the best of the conversions in `units`,
+    less that conversion's penalty for being unlikely. The second score gets a bonus if the number of decimals has
+    clearly changed too.
     """
     weights = _of_scale(old, new, [UnitChange(1), *units.penalties])
     # Penalties count for more where little is known of the old scale.
@@ -173,8 +177,9 @@ def _of_scale_in_any_unit(old: Fingerprint, new: Fingerprint, units: Conversions
 def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[UnitChange]) -> Floats:
     """Return, for each candidate change of unit, the evidence that the new column has the old column's scale.
 
-    The new column's statistics are converted back to the old unit before they are compared. These statistics are the
-    ones that depend on the unit: the level, the width of the range, the typical step, and the resolution.
+    The evidence is a score, which speaks for the two being one column if it is above 0. The new column's statistics are
+    converted back to the old unit before they are compared. These statistics are the ones that depend on the unit: the
+    median, the width of the range, the typical change between two readings, and the resolution.
     """
     noise = sampling_noise(old, new)
     factor, shift = np.array(candidates).T
@@ -190,12 +195,12 @@ def _of_scale(old: Fingerprint, new: Fingerprint, candidates: Sequence[UnitChang
 
 
 def _level_spreads(old: Fingerprint, new: Fingerprint) -> _Spreads:
-    """Return the scales against which a difference between two columns' levels (medians) is judged.
+    """Return how much one column's median may vary, and how widely the medians of unrelated columns scatter.
 
-    The level of one column is assumed to vary by at least a fifth of the old column's range, because a sample seldom
-    covers every season. That share is 30% if the new column has few readings, because a single reading may lie anywhere
-    in the range. The levels of other columns are assumed to scatter by about the size of the values, kept between 6 and
-    20 times the first scale.
+    The difference between the medians of `old` and `new` is judged against these two amounts. The first is at least a
+    fifth of the old column's range, because a sample seldom covers every season. That share is 30% if the new column
+    has few readings, because a single reading may lie anywhere in the range. The second is about the size of the
+    values, kept between 6 and 20 times the first.
     """
     low, high = old.ends
     share = 0.2 if new.cells >= FEWEST else 0.3

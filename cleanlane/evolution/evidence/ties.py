@@ -14,7 +14,11 @@ from cleanlane.schema.fingerprints import Fingerprint, Tie
 
 
 def _by_tie(*figures: float) -> Floats:
-    """Return one constant for each `Tie` statistic, shaped to broadcast over [tie, old partner, new partner]."""
+    """Return `figures`, one for each statistic of a pair of columns (`Tie`), as an array of shape (n, 1, 1).
+
+    The array broadcasts over [statistic, old partner, new partner]. A partner is the other column in a pair with the
+    old or the new column of a possible rename.
+    """
     return np.array(figures)[:, None, None]
 
 
@@ -72,7 +76,7 @@ def _against_untied(seen: Floats, usual: Floats, spread: Floats) -> Floats:
     """Return the evidence that a new column's correlations (`seen`) match the old column's (`usual`) and not zero.
 
     The result is positive where the correlations lie nearer to the usual values than to zero. It is indexed [old
-    partner, new partner].
+    partner, new partner], where a partner is the other column in a correlation.
     """
     width = np.hypot(spread, _LEAST_SPREAD[_CORRELATIONS]) / 2
     from_zero = np.log1p((seen / width) ** 2 / 2)

@@ -60,9 +60,9 @@ def in_utc(local: Floats, key_of_row: Ints, zone: str) -> Floats:
 def rows_far_ahead(times: Floats, key_of_row: Ints, interval: float) -> Mask:
     """Mark each row whose time is wrong because it lies far in the future.
 
-    Such a row came just when its sensor's next reading was due. Only short runs of rows are marked, after which the
-    sensor's times return to their schedule. `times` are in seconds, and `interval` is the usual number of seconds
-    between two readings of one sensor.
+    Such a row takes the place of its sensor's next scheduled reading, but has a time over 12 intervals ahead. Up to 12
+    consecutive rows are marked, and only if the sensor's times then return to their schedule. `times` are in seconds,
+    and `interval` is the usual number of seconds between two readings of one sensor.
 
     >>> rows_far_ahead(np.array([0.0, 60.0, 9e8, 180.0, 240.0]), np.zeros(5, int), interval=60).tolist()
     [False, False, True, False, False]
@@ -91,10 +91,12 @@ def rows_far_ahead(times: Floats, key_of_row: Ints, interval: float) -> Mask:
 def in_sequence(times: Floats, key_of_row: Ints, values: Floats) -> Floats:
     """Return the times, adjusted so that sorting by them puts each sensor's readings in the order they were taken.
 
-    Where a clock was set back, two runs of readings overlap in time, and sorting would shuffle them together. The later
-    run is therefore moved after the earlier one. Rows that merely came late keep their times.
+    Where a clock was set back, the readings from before and after the change overlap in time, and sorting would shuffle
+    them together. The later readings are therefore moved after the earlier ones. Rows that merely came late keep their
+    times.
 
-    `values`, indexed [column, row], tells the two cases apart, since readings are smooth only in their true order.
+    `values`, indexed [column, row], tells a clock that was set back from rows that came late, because readings are
+    smooth only in their true order.
     """
     order = np.argsort(key_of_row, kind="stable")
     is_one_key = key_of_row[order[1:]] == key_of_row[order[:-1]]
@@ -138,11 +140,12 @@ def _with_passes_apart(rows: Ints, times: Floats) -> Ints:
 
 
 def _separated(times: Floats, values: Floats) -> Floats:
-    """Return one sensor's times, shifted so that runs of readings no longer overlap after a clock was set back.
+    """Return one sensor's times, shifted so that readings from before and after a clock was set back do not overlap.
 
-    Each run that follows a backward step is moved past the earlier times that it overlaps. A run is moved only if
-    `values`, indexed [column, row], are smoother in the given order than in time order. If the clock just repeats a
-    period of under two hours, each pass is squeezed into half of that period instead. `times` is changed in place.
+    The readings from each backward jump of the clock to the next are moved past the earlier times that they overlap.
+    They are moved only if `values`, indexed [column, row], are smoother in the given order than in time order. If the
+    clock just repeats a period of under two hours, the readings of the first and the second time round are each
+    squeezed into half of that period instead. `times` is changed in place.
     """
     steps = np.diff(times)
     starts = np.flatnonzero(steps < 0) + 1

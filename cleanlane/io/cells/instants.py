@@ -47,7 +47,10 @@ _DAY_AND_MONTH = {"dmy": "%d %m", "mdy": "%m %d"}
 
 
 class Instant(NamedTuple):
-    """A parsed point in time, in nanoseconds since 1970, with a note of whether its text tied it to UTC."""
+    """A parsed point in time, in nanoseconds since 1970, and whether that time is known to be in UTC.
+
+    `is_utc` is True if the text had a UTC offset or was an epoch number, and False if it was a local time.
+    """
 
     nanoseconds: int  # since 1970
     is_utc: bool  # True if the text had a UTC offset or was an epoch number, and False for a local time.

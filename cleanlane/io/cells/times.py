@@ -194,7 +194,7 @@ class TimeFormat:
         return self.read_cell_by_cell(as_text(cells))
 
     def read_cell_by_cell(self, cells: pa.Array) -> Floats:
-        """Parse the text of the first time column one cell at a time, and return seconds since 1970.
+        """Parse `cells`, a column of dates or epoch numbers as text, one at a time, and return seconds since 1970.
 
         This is the general path, in which each cell may be written in its own format. A missing time gives NaN.
         """

@@ -144,8 +144,9 @@ def _is_cut(last: Record | None, before: Record) -> bool:
 def _line_of(record: Record) -> str:
     """Return the record's original line of line protocol, updated with the record's current fields and time.
 
-    Line protocol has no empty value, so an emptied field is always replaced by its flag field. The flag keeps the line
-    valid. It also marks the number that InfluxDB still holds if an earlier write of the same point had one.
+    Line protocol has no empty value, so a field that cleaning has emptied is left out, and `<field>_flag` is always
+    written instead. The flag keeps the line valid. If an earlier write of the same point had a number in that field,
+    InfluxDB still holds the number, and the flag warns against it.
     """
     origin: str = record[ORIGIN]
     match = _LINE.fullmatch(origin)

@@ -96,9 +96,10 @@ def _read_within_limits(body: bytes, limits: Limits) -> pa.Table:
 
 
 def _check_declared_size(metadata: Any, leaves: list[Any], limits: Limits) -> None:
-    """Raise `TooLargeError` if a Parquet file's metadata declares too many rows, columns, cells, levels or bytes.
+    """Raise `TooLargeError` if a Parquet file's metadata declares too many rows, columns, cells or bytes.
 
-    `leaves` are the file's leaf columns, which are the ones that hold values.
+    Columns that are nested too deeply raise it too. `leaves` are the file's leaf columns, which are the ones that hold
+    values.
     """
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     limits.check_shape(max(metadata.num_rows, sum(group.num_rows for group in groups)), len(leaves))

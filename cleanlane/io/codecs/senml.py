@@ -117,6 +117,7 @@ def _is_relative(record: Record) -> bool:
 def _is_whole_pack(records: list[Record]) -> bool:
     """Return whether the records can be written back as the SenML pack that was sent, with its base fields.
 
+    A pack is one SenML message, and its base fields hold what its records share, such as a base time or a base value.
     The records must be a single pack, in order from its first record. No value may have changed, except that the
     numeric value `v` may have been repaired. An emptied `v` rules the pack out, since a reader would take the base
     value for the omitted `v`.

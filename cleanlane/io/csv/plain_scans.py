@@ -22,9 +22,10 @@ _POWERS_OF_TEN = np.array([float(10**power) for power in range(_MOST_DIGITS + 1)
 
 @compiled_brief
 def find_bounds(text: Bytes, separator: int, bounds: Ints) -> int:
-    """Fill `bounds` with -1, followed by the offset of each separator and line feed in the CSV bytes `text`.
+    """Fill `bounds` with the offsets that lie between the cells of the unquoted CSV bytes `text`.
 
-    Return the number of entries that were filled, or 0 if `bounds` is too short.
+    The first entry is -1, and the others are the offsets of each separator and line feed. Return the number of entries
+    that were filled, or 0 if `bounds` is too short.
     """
     bounds[0] = -1
     count = 1

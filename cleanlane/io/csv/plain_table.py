@@ -181,9 +181,10 @@ class PlainTable(ColumnTable):
 
 
 def _bounds_of(lines: bytes, separator: str, most_cells: int) -> Ints:
-    """Return an array of -1, followed by the offset of each separator and line feed in the CSV bytes `lines`.
+    """Return the offsets that lie between the cells of the unquoted CSV bytes `lines`.
 
-    The array is empty if the lines have more than `most_cells` cells.
+    The first entry is -1, and the others are the offsets of each separator and line feed. The array is empty if the
+    lines have more than `most_cells` cells.
     """
     bounds = np.empty(most_cells + 1, np.int64)
     return bounds[: find_bounds(np.frombuffer(lines, np.uint8), ord(separator), bounds)]

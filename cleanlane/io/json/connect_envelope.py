@@ -30,8 +30,9 @@ def with_schemas_amended(table: Table) -> Table:
 def without_outer_flag(record: Record) -> tuple[Record, dict[str, Any]]:
     """Remove the field `payload_flag` from a Kafka Connect envelope, and return the envelope and the flags.
 
-    A payload that is not a struct gets its flags in that third field, but Connect's converter refuses an envelope with
-    three fields. The flags are keyed by column name. Any other record is returned unchanged, with no flags.
+    An envelope has the fields `schema` and `payload`. If the payload is not a struct, cleaning puts its flags into a
+    third field, `payload_flag`, and Connect's converter would refuse such an envelope. The flags are keyed by column
+    name. Any other record is returned unchanged, with no flags.
     """
     if _PAYLOAD_FLAG not in record or not _is_envelope(record):
         return record, {}

@@ -20,7 +20,7 @@ _LEAST_REPEATS = 0.1  # The key needs a further column only if over this share o
 
 
 class _Evidence(NamedTuple):
-    """The evidence that one column is the sample's key.
+    """The evidence that one column is the sample's key, which tells its sensors apart.
 
     Candidate columns are ranked by comparing these tuples, so an earlier field outweighs all later ones.
     """
@@ -96,8 +96,9 @@ class KeySearch:
     def _completed(self, chosen: list[str], *, is_long: bool) -> list[str]:
         """Return the `chosen` key columns, extended by any further columns that are needed to tell the series apart.
 
-        Columns are added if together they remove nine in ten of the repeated times within a key. A single column is
-        also added if it makes the series much smoother, or if the table is long and the column is named like a key.
+        A series is the rows that agree in all key columns. Columns are added if together they remove nine in ten of the
+        cases in which a series has the same time twice. A single column is also added if it makes the series much
+        smoother, or if the table has one row for each value (`is_long`) and the column is named like a key.
         """
         more = list(chosen)
         while len(more) < _MOST_COLUMNS and (name := self._best_at_separating(more)):

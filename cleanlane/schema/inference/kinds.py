@@ -25,7 +25,10 @@ _FEWEST_RISES = 10  # A counter must rise at least this many times in the sample
 def describe_numbers(
     name: str, values: Floats, keys: Ints, times: Floats | None, codes: tuple[float, ...], others: Collection[str]
 ) -> Column:
-    """Return a `Column` that describes a numeric column: its kind, its precision, its quantity and how it is reported.
+    """Return a `Column` that describes a numeric column, as inferred from its name and its values in a sample.
+
+    The description has the column's kind, such as measurement or counter, its number of decimals, its physical
+    quantity, and whether it is reported only when its value changes.
 
     The rows must be sorted by key and time. `codes` are the column's missing-value codes. `others` holds the names of
     the table's other columns, which help to guess the quantity.

@@ -43,7 +43,8 @@ class LongTable(NamedTuple):
 class LongSample:
     """A sample that may be a long table, because all its values are in one column.
 
-    The method `describe` decides whether the sample is long, and describes its quantities.
+    A long table has one row for each value, and other columns say which quantity that value is of. The method
+    `describe` decides whether the sample is long, and describes its quantities.
     """
 
     value: str
@@ -56,8 +57,10 @@ class LongSample:
     def describe(self) -> LongTable | None:
         """Return the sample's description as a long table, or None if it should be treated as a wide table.
 
-        The sample is wide, with one numeric column, if its series look like sensors that all measure one quantity. None
-        is also returned if no series has enough numbers to describe.
+        A long table has one row for each value, of several quantities, and a wide table has a column for each quantity.
+        A series is the rows that agree in all key columns. The sample is wide, with one numeric column, if its series
+        look like sensors that all measure one quantity. None is also returned if no series has enough numbers to
+        describe.
         """
         named_by = tuple(filter(is_named_like_a_quantity, self.keys)) or self._unnamed_quantity()
         if not named_by:
@@ -94,8 +97,9 @@ class LongSample:
     def _described(self, named_by: Sequence[str]) -> dict[str, "_Series | None"]:
         """Group the rows by the columns `named_by`, and return a description of each group's values.
 
-        The result is keyed by the group's name. A group that has words and too few numbers maps to None. A group that
-        has too few numbers and no words is left out.
+        The result is keyed by the group's name. A group has too few numbers if it has under five, or under four for
+        each cell with an ordinary word such as "on". A group that has such words and too few numbers maps to None. A
+        group that has too few numbers and no words is left out.
         """
         group_of_row, names = self._joined(named_by)
         series_of_row, _ = self._joined(list(self.keys))
@@ -130,7 +134,8 @@ class LongSample:
     ) -> LongTable | None:
         """Describe the sample as a long table in which all series of one kind, such as counters, share a column.
 
-        Within that column, each series is a sensor with its own level, precision and missing-value codes. `are_alike`
+        A long table has one row for each value, and a series is the rows that agree in the columns `named_by`. Within
+        the shared column, each series is a sensor with its own level, precision and missing-value codes. `are_alike`
         says that the series are sensors of one quantity. Return None if no series is numeric.
         """
         numeric = {name: one for name, one in series.items() if one}
@@ -168,10 +173,11 @@ class _Series(NamedTuple):
     readings: Floats  # The values, without NaN and missing-value codes.
 
     def shared_column(self, value: str, *, may_be_stuck: bool) -> Column:
-        """Return the column that this series shares with others of its kind, named after the column of values, `value`.
+        """Return the column in which this series is cleaned, together with the other series of its kind.
 
-        Set `may_be_stuck` if the series are sensors of one quantity. A series that never moved in the sample then
-        counts as a measurement, since it may be stuck and must still be checked for faults.
+        The column's name is built from `value`, the name of the table's column of values, as in "state (counter)". Set
+        `may_be_stuck` if the series are sensors of one quantity. A series that never moved in the sample then counts as
+        a measurement, because it may be stuck and must still be checked for faults.
         """
         kind = self.column.kind
         if kind is Kind.CONSTANT and may_be_stuck:
@@ -191,8 +197,9 @@ def _without_numbers(series: Mapping[str, _Series | None]) -> tuple[str, ...]:
 def _are_unlike(series: Mapping[str, _Series | None]) -> bool:
     """Return whether a table's series differ too much to be cleaned as sensors in one ordinary column.
 
-    They do if they differ in kind, or more than tenfold in magnitude, or if some hold words. They also do if a
-    missing-value code of one series lies within the range of another's readings.
+    A series is the rows that agree in all key columns. The series differ too much if they differ in kind, such as
+    counter and measurement, or more than tenfold in magnitude, or if some hold words. They also do if a missing-value
+    code of one series lies within the range of another's readings.
     """
     numeric = [one for one in series.values() if one]
     kinds = {one.column.kind for one in numeric} - {Kind.CONSTANT}

@@ -155,8 +155,10 @@ class _Search:
     def _numbers_of(self, name: str) -> Numbers | None:
         """Return the named column parsed as numbers, or None if it should be treated as text.
 
-        A type that the user declared decides. Otherwise a numeric column may have at most one ordinary word for every
-        four numbers. Timestamps, zero-padded codes and a few labels such as "10 m" are not numeric.
+        A type that the user declared decides. Otherwise a numeric column may have at most one word for every four
+        numbers, not counting texts such as "ERR", "NA" and "<0.5". A column of timestamps or of zero-padded codes is
+        text. So is a column with only a few distinct cells that mostly have a unit, because cells such as "10 m" are
+        then labels.
         """
         cells = self._table.column(name)
         spellings = self._spellings[name]
@@ -198,8 +200,10 @@ class _Search:
     ) -> LongTable | None:
         """Describe the sample as a long table whose values are in the column `value`, or return None if it is wide.
 
-        `keys` holds the result of `read_keys` for each key column. `order` holds the row indices sorted by series and
-        time, and `series` holds the number of each row's series in that order.
+        A long table has one row for each value, and a wide table has a column for each quantity. `keys` maps each key
+        column to a pair: each row's index into the column's distinct cells, and those cells. A series is the rows that
+        agree in all key columns. `order` holds the row indices sorted by series and time, and `series` holds the number
+        of each row's series in that order.
         """
 
         def is_measured(values: Floats) -> bool:

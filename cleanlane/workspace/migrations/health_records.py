@@ -1,6 +1,7 @@
-"""Converts health's NumPy records from their older layouts into the current ones.
+"""Converts the NumPy records that the health tests store from their older layouts into the current ones.
 
-The older layouts were used up to format 3 of a tuned stream, format 4 of the data folder, and wire format 6.
+The older layouts were used up to format 3 of a tuned stream, format 4 of the data folder, and wire format 6. The wire
+format is that of the jobs and replies that pass between the service and its workers.
 """
 
 from collections.abc import Callable
@@ -32,7 +33,8 @@ def converted(records: Records, dtype: np.dtype[np.void]) -> Records:
 def current_profile(stored: Profile) -> Profile:
     """Return a stored health profile in the current layout of records.
 
-    Limits that an older profile never learned get neutral values, which claim nothing about the sensors.
+    A profile records the normal behaviour of a stream's sensors, against which the health tests judge readings. Limits
+    that an older profile never learned get neutral values, such as an infinite limit.
     """
     if stored.traits.dtype == TRAITS:
         return stored
@@ -46,7 +48,10 @@ def current_profile(stored: Profile) -> Profile:
 
 
 def current_health(saved: Saved) -> Saved:
-    """Return a copy of the arrays that a health `Monitor` saved, in the current layout of records."""
+    """Return a copy of the arrays that a health `Monitor` saved, in the current layout of records.
+
+    A monitor keeps the state of the health tests for each sensor of a stream.
+    """
     converters: dict[str, Callable[[Records], Records]]
     converters = {"habits": current_habits, "states": current_states, "fleet": partial(converted, dtype=FLEET)}
     return {name: converters.get(name, np.asarray)(saved[name]) for name in saved}
@@ -66,7 +71,7 @@ def current_habits(stored: Records) -> Records:
 def current_states(stored: Records) -> Records:
     """Return a copy of stored `STATE` records in the current layout, with their ongoing faults kept.
 
-    Each such record is what health carries from one reading of a sensor's column to the next.
+    Each such record is what the health tests carry from one reading of a sensor's column to the next.
     """
     states = converted(stored, STATE)
     if "flat_fault" not in (stored.dtype.names or ()):
@@ -80,8 +85,8 @@ def current_states(stored: Records) -> Records:
 def current_norms(stored: Records) -> Records:
     """Return the column norms of a job from before wire format 7, as current `COLUMN_NORMS` records.
 
-    The norms are what a lane needs to know of each column's normal behaviour. `stored` holds the old records as an
-    array of raw bytes.
+    The wire format is the layout of a job's bytes. The norms are what a lane needs to know of each column's normal
+    behaviour. `stored` holds the old records as an array of raw bytes.
     """
     old = stored.view(_OLD_NORMS)
     norms = converted(old, COLUMN_NORMS)

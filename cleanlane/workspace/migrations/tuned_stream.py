@@ -37,7 +37,7 @@ def upgraded(content: dict[str, Any], arrays: Arrays, excerpt: bytes) -> dict[st
     """Return the content of an older `lanes.json` in the current format.
 
     Any new arrays are added to `arrays`. `excerpt` is the stored end of the sample as CSV, from which a tuning of
-    format 1 gets its columns' fingerprints.
+    format 1 gets its columns' fingerprints, the statistical summaries by which renamed columns are recognised.
     """
     content = {"prints": [], "profile": None, "keys": []} | content
     if content["format"] == 1 and excerpt:
@@ -51,7 +51,8 @@ def upgraded(content: dict[str, Any], arrays: Arrays, excerpt: bytes) -> dict[st
 def profile_from_excerpt(excerpt: bytes, schema: Schema) -> Profile:
     """Learn and return a health profile from `excerpt`, the stored end of a stream's sample as CSV.
 
-    A stream that was stored before format 3 needs this, because it has no profile of its own.
+    A profile records the sensors' normal behaviour, against which the health tests judge readings. A stream that was
+    stored before format 3 needs this, because it has no profile of its own.
     """
     from cleanlane.health.fitting.learning import learn_profile
 
@@ -83,8 +84,8 @@ def _named_trees(stored: dict[str, Any], features: str, arrays: Arrays) -> Any:
 
     `features` lists the names in their old order, separated by whitespace.
 
-    Feature values are now rounded, so an old split on a smaller difference sends every case one way. Such a split only
-    separated noise, and so the trees need no refit.
+    Feature values are now rounded, so an old split between values that round alike sends them all one way. Such a split
+    only separated noise, and so the trees need no refit.
     """
     text = arrays[stored["text"]["array"]].tobytes().decode()
     return to_plain(Trees(tuple(features.split()), Forest.parse(text)) if text else Trees.none(), arrays)
