@@ -97,7 +97,7 @@ class EpisodeTracker:
         return [episode for episode in touched if episode.readings >= SHORTEST_EPISODE]
 
     def resume(self, episode: Episode) -> None:
-        """Continue to follow an episode that was found before a restart, or by another process."""
+        """Continue to follow a lasting fault (an episode) that was found before a restart or by another process."""
         self._ongoing.setdefault(episode.key, {})[episode.column] = episode
 
     def remove(self, key: str, column: str) -> Episode | None:
@@ -131,8 +131,8 @@ class EpisodeTracker:
     ) -> Iterator[Episode]:
         """Update the episodes of one sensor's column from a batch, and yield each that has ended or is still going on.
 
-        `rows` are the sensor's rows in time order. `line` is the column's index in `judgements`, or None if the column
-        is no longer cleaned, which ends its episode.
+        An episode is the record of one lasting fault. `rows` are the sensor's rows in time order. `line` is the
+        column's index in `judgements`, or None if the column is no longer cleaned, which ends its episode.
         """
         is_faulty = np.zeros(len(rows), dtype=bool) if line is None else judgements.fault[line, rows] > 0
         turns = (np.flatnonzero(is_faulty[1:] != is_faulty[:-1]) + 1).tolist()
@@ -159,11 +159,13 @@ class EpisodeTracker:
 
 @compiled_brief
 def _count_runs(fault: Bytes, is_aside: Mask, rows: Ints, keys: Ints, runs: Ints) -> None:
-    """Write into `runs[sensor, column]` whether a batch has a run of faulty readings that may be an episode.
+    """Write into `runs[sensor, column]` whether a batch has enough faulty readings in a row to begin an episode.
 
-    The entry stays 0 if all such runs ended before `SHORTEST_EPISODE` readings. Otherwise it is a run's length, up to
-    that number. `rows` are in order of sensor and time, and `keys` has each one's sensor. Cells that `is_aside` marks
-    are skipped.
+    An episode is the record of one lasting fault. The entry becomes `SHORTEST_EPISODE` (12) if that many consecutive
+    readings are faulty. Otherwise it is the number of faulty readings with which the batch ends, which may be 0.
+
+    `rows` are in order of sensor and time, and `keys` has each one's sensor. Cells that `is_aside` marks, such as those
+    out of time order, are skipped.
     """
     for line in range(len(fault)):
         for place in range(len(rows)):

@@ -113,11 +113,14 @@ def _is_on(ignored: int, fault: Fault) -> bool:
 
 @inlined
 def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float, is_ahead: bool, ignored: Ints) -> int:
-    """Prepare one row of a sensor for the tests, and return how many of its columns take an unusual step.
+    """Prepare one row of a sensor for the tests, and return how many of its columns have changed abruptly.
+
+    A change is abrupt if it is over 5 times the column's mean change, or begins a series of impossible values.
 
     Readings that are missing, out of time order or impossible are noted in the sensor's state, and go through no
-    further test. Each other reading gets `is_present`, its step, and its standard value (its distance from the sensor's
-    level, in scales). `ignored` has each column's bit mask of the faults that the user has turned off.
+    further test. For each other reading, the state gets `is_present`, the change from the previous reading, and the
+    distance from the sensor's median in standard deviations. `ignored` has each column's bit mask of the faults that
+    the user has turned off.
     """
     unusual_steps = 0
     for column in range(len(row)):
@@ -167,9 +170,9 @@ def _take_in(sensors: Sensors, sensor: int, row: Floats, time: float, is_ahead: 
 def _follow_own_signals(sensors: Sensors, sensor: int, row: Floats, time: float, unusual_steps: int) -> None:
     """Put each reading of one row through the tests that compare it with its own column's past.
 
-    These are the tests of flat lines, likeness to peers, level shifts and roughness. The reading then becomes the
-    column's last one in the sensor's state. `unusual_steps` is the number of the row's columns that took an unusual
-    step.
+    These tests look for a value that stays flat, is unlike the other sensors', jumps to a new level, or zigzags. The
+    reading then becomes the column's last one in the sensor's state. `unusual_steps` is the number of the row's columns
+    that changed abruptly.
     """
     states = sensors.states[sensor]
     for column in range(len(row)):
@@ -256,8 +259,9 @@ def _judgement(
 ) -> tuple[Fault, Flag, float]:
     """Return the fault of one column's current reading, its flag, and the time at which the fault began.
 
-    If several tests have found a fault, the test with the plainest evidence wins. `ignored` is the bit mask of the
-    faults that the user has turned off. With no fault, the result is `Fault.NONE`, `Flag.GOOD` and NaN.
+    If several tests have found a fault, a fixed order decides. An impossible value comes first, then a dead or frozen
+    signal, and a departure from related columns comes last. `ignored` is the bit mask of the faults that the user has
+    turned off. With no fault, the result is `Fault.NONE`, `Flag.GOOD` and NaN.
     """
     breach, flag, since = limits_judgement(state, time)
     if breach != Fault.NONE:
@@ -285,10 +289,11 @@ def _judgement(
 
 @inlined
 def _decide(sensors: Sensors, sensor: int, time: float, ignored: Ints) -> None:
-    """Decide whether each doubted cell is repaired, left as suspect or emptied, and write its log entry.
+    """Give each column of a sensor's current row its fault, its flag and the time at which the fault began.
 
-    The outcome is stored in the column's state. A column whose reading is out of time order keeps the state that it
-    had.
+    The outcome is stored in the column's state. Besides the tests' results, it covers a long gap, columns that fail
+    together, and a sensor that is still being learned. A column whose reading is out of time order keeps the judgement
+    that it had. `ignored` has each column's bit mask of the faults that the user has turned off.
     """
     states = sensors.states[sensor]
     compare_columns(states, sensors.traits)

@@ -19,7 +19,9 @@ _PLAIN_FAULTS = Fault.DEAD, Fault.OUT_OF_RANGE, Fault.UNIT, Fault.PROBE, Fault.T
 class Judgements:
     """Health's judgements on a batch: each cell's fault and flag, and what a lane needs to know of the columns.
 
-    `fault`, `flag`, `age`, `since` and `is_aside` are [column, row], in the batch's own order of rows.
+    `fault`, `flag`, `age`, `since` and `is_aside` are [column, row], in the batch's own order of rows. `age` is the
+    number of rows that a fault has lasted, and `since` is the time at which it began. `is_aside` marks the readings
+    that were out of time order, or that were flagged only once later readings showed the fault.
     """
 
     fault: Bytes  # a `Fault`

@@ -30,11 +30,11 @@ class Lessons:
 
     @classmethod
     def none(cls, columns: int) -> Self:
-        """Return lessons that change none of health's judgements, for a stream with this many columns."""
+        """Return rules that change none of health's judgements, for a stream with this many columns."""
         return cls(np.zeros((columns, _FAULT_CODES), dtype=np.int64), np.full(columns, NEVER))
 
     def moved(self, lines: Ints, columns: int) -> Self:
-        """Return the lessons rearranged for a changed schema, which has `columns` columns.
+        """Return these learned rules rearranged for a changed schema, which has `columns` columns.
 
         `lines` has each old column's index in the new schema, or -1 if the column is gone. A new column gets no rule.
         """
@@ -45,10 +45,12 @@ class Lessons:
         return moved
 
     def applied(self, judgements: Judgements, values: Floats) -> Judgements:
-        """Return health's judgements on a batch, adjusted by the rules that were learned from users.
+        """Return health's judgements on a batch, adjusted by the rules that were learned from users' verdicts.
 
-        An alarm is cleared while its fault is no older than its patience. A reading with no fault gets the fault
-        `probe` if enough other columns of its row have an alarm. `values` has the batch's readings as [column, row].
+        An alarm is cleared until its fault has lasted for more readings than `patience` gives for that column and
+        fault. A reading with no fault becomes suspect if at least `quorum` other columns of its row have an alarm. It
+        gets the fault `probe`, which means that the whole instrument is failing. `values` has the batch's readings as
+        [column, row].
         """
         is_alarm = judgements.fault > Fault.MISSING
         if not is_alarm.any():

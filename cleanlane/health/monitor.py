@@ -189,9 +189,9 @@ class Monitor:
     def take_over(self, keys: list[str], part: Saved, lines: Ints) -> None:
         """Copy in sensors' states from a monitor with another profile, so that open faults survive a new tuning.
 
-        `part` is what that monitor's `part` returned for `keys`. `lines` has the index here of each of that monitor's
-        columns, or -1 for a column that is gone. A sensor is left as it is unless the other monitor has a later reading
-        of it.
+        A profile holds what one tuning has learned is normal. `part` is what that monitor's `part` returned for `keys`.
+        `lines` has the index here of each of that monitor's columns, or -1 for a column that is gone. A sensor is left
+        as it is unless the other monitor has a later reading of it.
         """
         states = part["states"]
         is_newer = states["last_time"].max(axis=1) > self.last_times(keys)
@@ -211,8 +211,8 @@ class Monitor:
     def _groups(self, keys: list[str]) -> Iterator[tuple[Sensors, Ints]]:
         """Yield groups of sensor states that together cover `keys`, each with every key's index in the group's arrays.
 
-        The index is `NO_SLOT` for a key that is not in the group. The first group is the monitor's own lasting state.
-        Keys that it has no room for come in temporary groups, and so start anew in each batch.
+        The index is `NO_SLOT` for a key that is not in the group. The first group is the state that the monitor keeps
+        from batch to batch. Keys that it has no room for come in temporary groups, and so start anew in each batch.
         """
         sensors = self._sensors
         slots, fresh = self._slots.claim(keys)
@@ -238,8 +238,8 @@ class Monitor:
     def _first_habits(self, keys: list[str], positions: Ints) -> Records:
         """Return the `HABITS` records that the sensors at these `positions` in `keys` start with.
 
-        A sensor that was in the tuning sample gets its own habits. Any other gets those of the typical sensor, which
-        are the profile's last row.
+        Habits are a sensor's usual level, range and limits. A sensor that was in the tuning sample gets its own habits.
+        Any other gets those of the typical sensor, which are the profile's last row.
         """
         return self._profile.habits[[self._profile.positions.get(keys[position], -1) for position in positions]]
 
@@ -285,11 +285,13 @@ def _first_states(habits: Records) -> Records:
 
 
 def _under_new_habits(states: Records, habits: Records) -> Records:
-    """Adapt sensors' states to a new profile's `habits` in place, and return the states.
+    """Adapt sensors' running states to a new tuning in place, and return the states.
 
-    Regression statistics hold only under the old profile, so they are reset unless the column is currently far from its
-    prediction. Faults that the new sample settles are ended. Those are a change to a unit that the new habits cover,
-    and `unlike_peers` for a sensor that is no longer odd.
+    `habits` has each sensor's usual level, range and limits under the new tuning. The running errors of the regressions
+    hold only under the old one, so they are reset unless the column is currently far from its prediction.
+
+    Two faults are ended if the new tuning takes them as normal. One is a change of unit, if the new range holds the new
+    values and not the old. The other is `unlike_peers`, if the new sample shows the sensor to be like the others.
     """
 
     def is_in_range(values: Floats) -> Mask:

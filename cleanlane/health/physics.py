@@ -20,7 +20,7 @@ _POWERS_OF_TEN = [Conversion(f"values {10**power:,} times as large", 10.0**-powe
 
 
 class HealthSettings(NamedTuple):
-    """The per-column records that health derives from a stream's settings and its profile."""
+    """The per-column records that health derives from a stream's settings and from what tuning has learned."""
 
     physics: Records  # a `PHYSICS` record for each column
     norms: Records  # a `COLUMN_NORMS` record for each column
@@ -30,7 +30,7 @@ class HealthSettings(NamedTuple):
 class SettingsCache:
     """Computes the `HealthSettings` of a schema under one profile, and caches the last result.
 
-    The profile must not change while the cache is in use.
+    The profile holds what tuning has learned is normal. It must not change while the cache is in use.
     """
 
     def __init__(self, profile: Profile) -> None:

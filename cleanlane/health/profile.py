@@ -42,13 +42,14 @@ class Profile:
 
     @cached_property
     def is_measurement(self) -> Mask:
-        """A mask of the columns that have a level and a scale, which are those that health judges, except angles."""
+        """A mask of the columns that hold ordinary measurements, leaving out angles and those with no sample data."""
         return self.traits["is_judged"] & ~self.traits["is_angle"]
 
     def norms(self, physics: Records) -> Records:
-        """Return each column's `COLUMN_NORMS` record: the normal behaviour that a lane weighs findings against.
+        """Return a `COLUMN_NORMS` record for each column, with its normal range, spread and size of change.
 
-        `physics` has each column's `PHYSICS` record.
+        A lane uses the records to decide whether a value that its steps doubt is really a fault. `physics` has each
+        column's `PHYSICS` record, which says what the measured quantity can do.
         """
         norms = np.zeros(len(self.traits), COLUMN_NORMS)
         for name in ("low", "high", "scale", "step", "flat_limit"):

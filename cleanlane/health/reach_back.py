@@ -24,16 +24,16 @@ class Hindsight(NamedTuple):
     A reader of a file uses them to carry a fault back from one part of the file into the part before.
     """
 
-    times: Floats  # of # the time of each row of the batch, as health counts it
+    times: Floats  # the time of each row of the batch, as health counts it
     onsets: Onsets
 
 
 def reach_back(judgements: Judgements, readings: Readings, times: Floats, later: Onsets | None = None) -> Onsets:
     """Flag a batch's readings between each fault's start and its discovery, and return the faults that began earlier.
 
-    `judgements` is changed in place. `times` has each row's time, as health counts it. `later` has the faults that were
-    found after this batch, which may reach back into it. Both `later` and the result map a sensor's key to one `ONSET`
-    record for each column.
+    `judgements` is changed in place. `times` has each row's time in seconds, or its row number if the stream has no
+    times. `later` has the faults that were found after this batch, which may reach back into it. Both `later` and the
+    result map a sensor's key to one `ONSET` record for each column.
     """
     assert judgements.since is not None and judgements.is_aside is not None
     if not later and judgements.fault.max(initial=0) <= Fault.MISSING:

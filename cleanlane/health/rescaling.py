@@ -1,7 +1,8 @@
 """Moves a sensor's readings to its column's typical level and scale, before a lane's steps see them.
 
-The steps are fitted once for all sensors, and this lets them judge each sensor by its own level and scale. A rescaling
-is a gain and a shift: a step sees `gain * value + shift`, and its repairs are converted back.
+The level is the median, and the scale is the standard deviation. The steps are fitted once for all sensors, and this
+lets them judge each sensor by its own level and scale. A rescaling is a gain and a shift: a step sees
+`gain * value + shift`, and its repairs are converted back.
 """
 
 import numpy as np
@@ -17,13 +18,14 @@ _ROUNDING = 1e-6
 def rescalings_of(habits: Records, usual: Records, chosen: Mask, digit: Floats | float = 0.0) -> Floats | None:
     """Return the gains and shifts that move sensors to their column's typical level and scale.
 
-    The result is [gain or shift, sensor, column], or None if no sensor needs to move. `habits` and `chosen` are
+    The level is the median, the scale is the standard deviation, and a moved value is `gain * value + shift`. The
+    result is [gain or shift, sensor, column], or None if no sensor needs to move. `habits` and `chosen` are
     [sensor, column], and `usual` has the typical sensor's habits. A sensor is rescaled only if `chosen` marks it and it
     is unlike the typical sensor. Any other gets a gain of 1 and a shift of 0.
 
-    A gain alone is preferred, since a slip of unit then stays a power of ten. `digit` is the size of each sensor's last
-    digit, in the column's unit. No gain enlarges that digit beyond a typical step, because a calm spell would then look
-    stuck.
+    A gain alone is preferred, because a reading in the wrong unit then stays off by a power of ten. `digit` is the size
+    of each sensor's last digit, in the column's unit. No gain enlarges that digit beyond the typical change between
+    readings, because a calm spell would then look like a stuck sensor.
     """
     with np.errstate(divide="ignore", invalid="ignore"):
         gain_by_scale = usual["scale"].astype(np.float64) / habits["scale"]
@@ -60,7 +62,8 @@ def last_digits(states: Records, traits: Records) -> Floats:
 def rescaled(values: Floats, rescalings: Floats | None, key_of_row: Ints) -> Floats:
     """Return [column, row] readings with each sensor's gain and shift applied, as a lane's steps are to see them.
 
-    `rescalings` comes from `rescalings_of`. If it is None, `values` is returned as it is.
+    Each value becomes `gain * value + shift`, which moves its sensor to the column's typical median and spread.
+    `rescalings` is [gain or shift, sensor, column]. If it is None, `values` is returned as it is.
     """
     if rescalings is None:
         return values

@@ -48,6 +48,10 @@ class SeasonWatch:
         self._has_reported[own] |= counted > 0
 
     def stale_columns(self) -> list[str]:
-        """Return the names of the columns in which most sensors have lately been mostly outside their range."""
+        """Return the names of the columns whose tuning no longer fits, as after a change of season.
+
+        In such a column, over half of the sensors have had over half of their recent readings outside the range that
+        the tuning sample showed.
+        """
         is_stale = 2 * (self._outside > 0.5).sum(axis=0) > self._has_reported.sum(axis=0)
         return [self._names[line] for line in np.flatnonzero(is_stale).tolist()]

@@ -85,7 +85,8 @@ class Labels:
         """Return the labels that can affect these sensors' readings between the times `first` and `last`.
 
         The times are in seconds since 1970. Besides the labels that overlap the period, the result has each column's
-        last earlier maintenance, recalibration or drift, because that can explain an alarm which still goes on.
+        last earlier maintenance, recalibration or drift, because the sensor may read at a new level after it, and an
+        alarm about that level is then no fault.
         """
         present = (self._by_key[key] for key in (None, *keys) if key in self._by_key)
         return tuple(label for own in present for label in own.bearing_on(first, last))

@@ -119,12 +119,13 @@ class Marks:
         return self.corrected_by != _NONE
 
     def overruling(self, judgements: Judgements, times: Floats | None, interval: float | None) -> Judgements:
-        """Return a copy of health's judgements without the alarms that a user's label settles or explains.
+        """Return a copy of health's judgements without the alarms that users' labels overrule.
 
-        A label of sound, faulty or maintenance settles every alarm in its cells. A fault of level, such as an offset or
-        a gain, is explained where a drift label corrects the cell. It is also explained if it began at most `LEEWAY`
-        intervals after the sensor's last recalibration, maintenance or labelled drift. A cleared cell is flagged good,
-        unless it is missing.
+        A label of sound, faulty or maintenance clears every alarm in its cells, because the user's verdict replaces
+        health's judgement. Other labels clear only the faults of a wrong level, such as an offset or a gain. Such a
+        fault is cleared where a drift label corrects the cell. It is also cleared if it began no later than `LEEWAY`
+        (12) intervals after the sensor's last recalibration, maintenance or labelled drift. A cleared cell is flagged
+        good, unless it is missing.
 
         `times` has each row's time, and `interval` is the usual time between readings. Both are in seconds.
         """
@@ -141,11 +142,11 @@ class Marks:
         )
 
     def as_episodes(self, judgements: Judgements, times: Floats | None, interval: float | None) -> Judgements:
-        """Return health's judgements as the user's labels amend them, for the tracking of episodes.
+        """Return health's judgements as the user's labels amend them, for keeping the record of lasting faults.
 
-        First the method `overruling` clears the alarms that the labels contradict. A period that is labelled faulty
-        then becomes a lasting fault, `Fault.LABELLED`, with the flag bad. A sensor in maintenance is flagged unchecked,
-        and raises no alarm.
+        Alarms are cleared in the cells on which a user has given a verdict, and so are alarms about a new level that a
+        recalibration, a maintenance or a drift accounts for. A period that is labelled faulty then becomes a lasting
+        fault, `Fault.LABELLED`, with the flag bad. A sensor in maintenance is flagged unchecked, and raises no alarm.
         """
         judgements = self.overruling(judgements, times, interval)
         is_faulty = self.called(Verdict.FAULTY)
@@ -162,9 +163,9 @@ def _since_their_starts(
 ) -> Iterator[tuple[int, Label, int | slice, Ints]]:
     """Yield each label that applies to a batch, as its position, the label, its columns and its rows.
 
-    The rows are those of the label's sensors, in time order, from the label's start to its end. If the verdict allows a
-    new level afterward, the rows go on to the end of the batch. A label is skipped if the schema lacks its column, or
-    if it has a period and the batch has no times.
+    The rows are those of the label's sensors, in time order, from the label's start to its end. After a maintenance, a
+    recalibration or a drift the sensor may read at a new level, so for those labels the rows go on to the end of the
+    batch. A label is skipped if the schema lacks its column, or if it has a period and the batch has no times.
     """
     key_positions = {key: position for position, key in enumerate(places.keys)}
     by_time = np.argsort(times, kind="stable")

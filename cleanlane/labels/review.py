@@ -1,4 +1,4 @@
-"""Ranks health's episodes by how much a user's verdict on each would help, and finds the settled ones."""
+"""Orders lasting faults (episodes) for a user to review, and finds those that already have a user's verdict."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ _ROUNDING = 1e-3  # seconds by which a verdict's time may have been rounded
 
 
 class Doubt(NamedTuple):
-    """One of health's episodes, in the form in which it is offered to a user for a verdict.
+    """One lasting fault that health has found (an episode), in the form in which it is offered to a user for a verdict.
 
     `start` and `end` are in seconds since 1970.
     """
@@ -29,10 +29,10 @@ class Doubt(NamedTuple):
 
 
 def settling_verdict(episode: Doubt, labels: Labels) -> Verdict | None:
-    """Return the user's verdict that settles an episode, or None if no label does.
+    """Return the verdict that a user has already given on a lasting fault (an episode), or None if there is none.
 
-    A label settles an episode if it covers the episode's start, or at least half of its duration. A recalibration only
-    has to overlap it. Covering the start is enough so that an ongoing episode stays settled as it grows.
+    A label counts if it covers the episode's start, or at least half of its duration. A recalibration only has to
+    overlap it. Covering the start is enough, so that an ongoing episode keeps its verdict as it grows.
     """
     for label in labels.bearing_on([episode.key], episode.start, episode.end):
         if label.is_about(episode.key, episode.column):
@@ -44,11 +44,11 @@ def settling_verdict(episode: Doubt, labels: Labels) -> Verdict | None:
 
 
 def least_sure_first(episodes: Iterable[Doubt]) -> list[Doubt]:
-    """Return the episodes in the order in which a user should review them, the most doubtful first.
+    """Return lasting faults (episodes) in the order in which a user should review them, the most doubtful first.
 
-    Suspect episodes come before bad ones. Within each state, the two longest episodes of each stream, column and fault
-    come first, then the next two, so that the top of the list has many kinds of alarm. Ties go to the fault that a real
-    event resembles most easily.
+    Episodes flagged suspect come before those flagged bad. Within each flag, the episodes are grouped by stream, column
+    and fault. The two longest of every group come first, then the next two, so that the top of the list has many kinds
+    of alarm. Ties go to the fault that a real event resembles most easily.
     """
     seen: Counter[tuple[str, ...]] = Counter()
     ranks = {}

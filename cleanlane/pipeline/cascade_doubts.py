@@ -1,4 +1,7 @@
-"""Chooses which rows of the fast pipeline's result the cascade should redo with the thorough pipeline."""
+"""Chooses which rows of the fast pipeline's result the cascade should redo with the thorough pipeline.
+
+The cascade is the lane that runs the fast pipeline on every row, and the thorough one only on doubtful rows.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -29,8 +32,8 @@ _LEAST_USUAL_SURPRISE = 4  # standard deviations of the model's error
 class Doubts:
     """A linear model that scores how doubtful each cell of the fast pipeline's result is.
 
-    The cascade redoes each row that has a score over `threshold`. One linear pass over a batch costs far less than
-    solving for the batch's gaps. The fields are stored by name.
+    The cascade lane cleans a row again with the thorough pipeline if one of its scores is over `threshold`. Scoring a
+    batch costs far less than estimating its missing values. The fields are saved under their names.
     """
 
     model: Autoregression
@@ -42,7 +45,7 @@ class Doubts:
 
     @classmethod
     def fit(cls, series: Series) -> Self:
-        """Return a model of doubt fitted to a series whose readings are taken to be good."""
+        """Return a model that scores doubtful cells, fitted to a series whose readings are taken to be good."""
         model = Autoregression.fit(series)
         surprise = np.where(np.isnan(series.values), np.nan, model.surprise(model.standard(series)))
         usual = np.maximum(quantile(surprise, _USUAL_SURPRISE_QUANTILE, np.inf), _LEAST_USUAL_SURPRISE)
@@ -54,10 +57,12 @@ class Doubts:
         )
 
     def of_rows(self, fast: Trace, matters: Mask) -> Mask:
-        """Return a mask of the rows that the thorough pipeline should redo, given the fast pipeline's trace.
+        """Return a mask of the rows that the thorough pipeline should clean again, given the fast pipeline's result.
 
-        Only the cells that the [column, row] mask `matters` marks can cause a redo. Every row is marked if faults are
-        dense, or if the doubted rows and their neighbours are over 60% of the rows that matter.
+        Only the cells that the [column, row] mask `matters` marks are considered. Every row is marked if the fast
+        pipeline has repaired more than about one fault in a hundred such cells, where a gap counts as 0.3 of a fault.
+        Every row is also marked if the doubted rows and their neighbours are over 60% of the rows that have such a
+        cell.
         """
         given = fast.given.values[: len(self.sigma)]
         matters = matters[: len(self.sigma)]

@@ -1,4 +1,4 @@
-"""Runs the cascade as a dataflow, in which a handler has the thorough pipeline redo the first pass's doubtful rows."""
+"""Runs the cascade lane as a dataflow: a fast pass over all rows, and then a thorough pass over the doubtful ones."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,9 +21,10 @@ class Redo(RowHandler):
     better: Callable[[Series], Trace]
 
     def run(self, series: Series, first: Callable[[Series], tuple[Trace, Mask]]) -> Trace:
-        """Run a first pass on a series, redo the rows that it doubts, and return the combined trace.
+        """Clean a series with `first`, clean its doubtful rows again with `better`, and return the combined trace.
 
-        `first` takes the series, and returns its trace and a mask of the rows to redo.
+        A trace holds the new values, and says which step doubted and which set each cell. `first` takes the series, and
+        returns its trace and a mask of the doubtful rows.
         """
         self._series = series
 

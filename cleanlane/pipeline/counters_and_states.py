@@ -40,7 +40,9 @@ _LONGEST_STALE = 6  # the most readings for which a stale total is repeated
 class CounterFaults(NamedTuple):
     """The faulty cells of a series' counter columns, as flat indexes into its [column, row] matrix.
 
-    Dips are repaired. Falls and leaps are only doubted.
+    In a dip, the counter moves away, up or down, and then returns to its count. Dips are repaired. A fall is a drop at
+    the last reading, which may yet prove to be a reset. A leap is a huge rise that stays. Falls and leaps are only
+    doubted.
     """
 
     dips: Ints  # the counter leaps away, up or down, and then back to where it would have counted to
@@ -82,7 +84,8 @@ def fill_held(series: Series, kinds: Sequence[Kind]) -> tuple[Ints, Floats, Ints
     """Return the fills for the gaps in columns that are not measurements, such as counters, angles and states.
 
     The result is three arrays: the flat indexes of the missing cells, their fills, and each fill's method as an index
-    into `ACTORS`. `kinds` has each column's kind. A gap with no reading before it gets NaN.
+    into `ACTORS`, this module's list of (step name, reason) pairs. `kinds` has each column's kind. A gap with no
+    reading before it gets NaN.
     """
     gaps = gaps_of(series)
     return gaps.cells, *between(gaps.before, gaps.after, gaps.share, np.array(kinds)[gaps.column])

@@ -69,25 +69,31 @@ class Lane:
     def history_for(self, schema: Schema) -> int:
         """Return how many earlier readings of each sensor the lane may use under this schema.
 
-        That can be more than `lookback`, if a better lane redoes rows for the cascade or for the schema's checks.
+        That is `lookback`, the number that the lane's own steps want, unless a slower lane may clean some rows again
+        and wants more. A slower lane does so for the cascade's doubtful rows, and for rows that break a user's check.
         """
         if self.better and (schema.has_checks or self.is_cascading):
             return max(self.lookback, self.better.lookback)
         return self.lookback
 
     def trace(self, series: Series, held_kinds: Sequence[Kind] = (), is_open: Mask | None = None) -> Trace:
-        """Run only the lane's pipeline on a series, and return the trace of what its steps did.
+        """Run only the lane's pipeline on a series, and return the trace: the new values, and which step changed each.
 
-        Nothing is logged or rounded, and fills are not limited. `LanePipeline.trace` explains the arguments.
+        Nothing is logged or rounded, and gaps of any length may be filled. `held_kinds` has the kinds of the columns
+        that come after the measurements in the series, such as counters and angles. `is_open` marks the cells that may
+        be repaired, and a cascade cleans a row again only for their sake.
         """
         return self.pipeline.trace(series, held_kinds, is_open)
 
 
 def linked(lanes: Iterable[Lane]) -> dict[str, Lane]:
-    """Return the lanes by name, fastest first, with their links to each other set and a cascade always among them.
+    """Return the lanes by name, fastest first, with each one's `better` and `second_opinion` set.
 
-    The given lanes, other than the cascade, must come fastest first. Each gets the next slower lane as its `better`. A
-    lane whose detectors differ from those of `fast` gets `fast` as its `second_opinion`.
+    `better` is the next slower lane, which cleans again the rows that break a user's check. `second_opinion` is a lane
+    that runs too, and whose doubts are joined with the lane's own. It is `fast` for each lane whose detectors differ
+    from those of `fast`.
+
+    The given lanes, other than the cascade, must come fastest first. The result always has a lane named `cascade`.
     """
     given = {lane.name: lane for lane in lanes}
     tuned_cascade = given.pop(CASCADE, None)

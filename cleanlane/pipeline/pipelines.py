@@ -27,7 +27,10 @@ class LanePipeline(Protocol):
 
     @property
     def main(self) -> "PlainPipeline":
-        """The plain pipeline of this pipeline's own steps that run on every row."""
+        """The `PlainPipeline` with the steps that this pipeline runs on every row.
+
+        For a cascade these are the fast lane's steps, and for a refit they are the refitted steps.
+        """
         ...
 
     @property
@@ -43,8 +46,8 @@ class LanePipeline(Protocol):
     def trace(self, series: Series, held_kinds: Sequence[Kind], is_open: Mask | None = None) -> Trace:
         """Run the pipeline on a series, and return the trace of what each step doubted and set.
 
-        `held_kinds` has the kinds of the columns that follow the measurements, such as counters and angles. `is_open`
-        marks the cells that may be repaired, and a cascade redoes rows only for their sake.
+        `held_kinds` has the kinds of the columns that come after the measurements in the series, such as counters and
+        angles. `is_open` marks the cells that may be repaired, and a cascade redoes rows only for their sake.
         """
         ...
 

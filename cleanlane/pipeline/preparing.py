@@ -44,10 +44,10 @@ class PreparedBatch:
 
     @cached_property
     def visible(self) -> Series:
-        """The series as the steps see it, with NaN in the cells that health or a label has rejected.
+        """The batch and its history as the steps see them, with NaN in the cells that are known to be wrong.
 
-        The cells of lasting faults and those that a label rejects are never filled. Other cells that health calls `bad`
-        may be filled.
+        The cells of lasting faults, and those that a user has labelled faulty or in maintenance, are never filled.
+        Other cells that health calls `bad` may be filled.
         """
         blanked = self.hidden
         if self.judgements:
@@ -58,7 +58,9 @@ class PreparedBatch:
     def matters(self) -> Mask:
         """A [column, series row] mask of the batch's repairable cells, less lasting faults and rejected cells.
 
-        Only these cells can make the cascade or a check redo a row, or be edited by a handler.
+        The series is the batch joined to its sensors' history. A cell is rejected if a user has labelled it faulty or
+        in maintenance. Only the marked cells can cause a slower lane to clean their row again, or be edited by a user's
+        dataflow handler.
         """
         matters = np.zeros(self.series.values.shape, dtype=bool)
         matters[:, self.places] = self.is_open
@@ -102,7 +104,8 @@ def prepare(table: Table, readings: Readings, schema: Schema, context: Context |
 def cells_of(chosen: Mask, places: Ints, series: Series) -> Ints:
     """Return the flat indexes into the series' matrix of the batch cells that the [column, row] mask `chosen` marks.
 
-    `places` has each batch row's index in the series.
+    The series is the batch joined to its sensors' history, sorted by sensor and time. `places` has each batch row's
+    index in the series.
     """
     column, row = true_cells(chosen)
     return column * len(series) + places[row]

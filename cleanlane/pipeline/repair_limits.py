@@ -22,9 +22,10 @@ _OF_THE_HISTORY = -1  # stands for the batch row of a row that comes from the hi
 
 
 def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Return the trace without its repairs to faults and flat lines that have lasted too long to be short faults.
+    """Return the steps' result (the trace) without its repairs to faults that have lasted too long to repair.
 
-    The length is the age that health has counted, which includes earlier batches. The cells stay suspect.
+    A fault or a repeated value is too long once it exceeds both the column's `max_fill` and 48 readings. Health has
+    counted its length, including the readings in earlier batches. The cells stay suspect.
     """
     if batch.judgements is None:
         return trace
@@ -33,10 +34,11 @@ def without_lasting_repairs(trace: Trace, batch: PreparedBatch) -> Trace:
 
 
 def within_limits(trace: Trace, batch: PreparedBatch) -> Trace:
-    """Return the trace without the changes that a label overrules, and without the fills that are not allowed.
+    """Return the steps' result (the trace) without the changes that a label overrules, and without forbidden fills.
 
-    No fill is allowed in a lasting fault, in a cell that a label rejects, or in a gap that `empty_unfillable_gaps`
-    rules out. The given trace's values may be changed in place.
+    No fill is allowed in a lasting fault, or in a cell that a user has labelled faulty or in maintenance. Nor is one
+    allowed in a gap that is or may be longer than `max_fill`, or in which no reading was expected. The given trace's
+    values may be changed in place.
     """
     if batch.marks:
         trace = without_rejected_findings(trace, batch.marks)
@@ -157,9 +159,9 @@ def _began_too_early(
     The gap runs from row `first` up to `stop`. `oldest` is the sensor's first row in the series, and `history` is how
     many of its rows precede the batch.
 
-    `past` has counted the earlier readings that were missing, but not those that steps doubted. So a doubted run that
-    covers the whole history is taken to be too long. A stuck run keeps its first reading, so such a run may start at
-    the second row.
+    `past` describes the time before the batch. It has counted the earlier readings that were missing, but not those
+    that steps doubted. So a gap of doubted readings that covers the whole history is taken to be too long. Such a gap
+    may also start at the second row, because steps keep the first reading of a stuck sensor.
     """
     earlier = past.missing[rows.key[first], column] - history
     if first == oldest and earlier > 0 and stop - first + earlier > max_fill:
@@ -173,6 +175,10 @@ def _was_not_due(rows: _SeriesRows, past: _Past, column: int, first: int, stop: 
     """Return whether a gap should stay empty because nothing shows that any readings were lost in it.
 
     The gap runs from row `first` up to `stop`, and its sensor's rows run from `oldest` up to `end`.
+
+    That is so for a column that the sensor has never sent, and for an empty row with no other row near it in time. In a
+    column that is regularly blank, as at night, it is so unless the gap lies between two readings and is under half the
+    usual length.
     """
     # A column that a sensor has never given is not filled for it.
     if first == oldest and stop == end and past.has_never_read[column, max(rows.batch_row[stop - 1], 0)]:

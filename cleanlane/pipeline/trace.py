@@ -97,7 +97,7 @@ class Trace:
     values: Floats
     found_by: Ints
     set_by: Ints
-    refilled: Mask  # was # the cells that were missing, or that a step blanked on the way
+    refilled: Mask  # the cells that were missing, or that a step blanked on the way
     actors: Sequence[tuple[str, str]]
     confidence: Floats | None = None  # the confidence of each cell that was changed
     redone: int = 0  # how many rows a second pipeline saw
@@ -106,8 +106,9 @@ class Trace:
     def of(cls, stages: Stages, series: Series, held_kinds: Sequence[Kind]) -> "Trace":
         """Run fitted steps on a series' measurements, and return the trace of what the steps did.
 
-        `held_kinds` has the kinds of the columns that follow the measurements, such as counters and angles. The steps
-        do not see those columns. Their gaps are filled by fixed rules, and counters are checked for faults.
+        `held_kinds` has the kinds of the columns that come after the measurements in the series, such as counters and
+        angles. The steps do not see those columns. Their gaps are filled by fixed rules, and counters are checked for
+        faults.
         """
         measurements = len(series.values) - len(held_kinds)
         current = series.with_values(series.values[:measurements])
@@ -145,8 +146,8 @@ class Trace:
     def with_confidence(self, table: Floats | None) -> "Trace":
         """Return the trace with a confidence for each repair, looked up in `table`.
 
-        The table is indexed by the actor that doubted the cell, the cell's column, and its class from `Trace.depth`. If
-        the table is None, the trace is returned as it is.
+        The table has three indexes: the (step name, reason) pair that doubted the cell, the cell's column, and a class
+        from 0 to 5 for how deep the cell lies in a gap. If the table is None, the trace is returned as it is.
         """
         if table is None:
             return self
@@ -157,7 +158,10 @@ class Trace:
         return replace(self, confidence=confidence)
 
     def faults(self) -> Bytes:
-        """Return the `Fault` code that each entry of `actors` reports, as an array that `found_by` can index."""
+        """Return the `Fault` code of each (step name, reason) pair in `actors`, as an array.
+
+        Indexing the array with `found_by` gives the fault of each doubted cell.
+        """
         return _faults_of(tuple(self.actors))
 
     def with_suspects(self, cells: Ints) -> "Trace":
@@ -220,8 +224,8 @@ class Trace:
     def with_cells_of(self, other: "Trace", cells: Ints, theirs: Ints) -> "Trace":
         """Return a copy of the trace in which `cells` take the results of the cells `theirs` in the `other` trace.
 
-        Both arrays have flat indexes, each into its own trace's [column, row] matrix. The other trace's actors are
-        appended to this trace's.
+        Both arrays have flat indexes, each into its own trace's [column, row] matrix. The other trace's `actors`, which
+        are its (step name, reason) pairs, are appended to this trace's.
         """
         matrices = {name: matrix.copy() for name, matrix in self._matrices().items()}
         for name, matrix in other._matrices().items() if len(cells) else ():
@@ -238,7 +242,8 @@ class Trace:
     def by_row(self, rows: Ints | slice = slice(None), first_actor: int = 0) -> dict[str, Any]:
         """Return the trace's result matrices for some rows, transposed to [row, column], by field name.
 
-        `first_actor` is added to each actor index in `found_by` and `set_by`, for joining them to another trace.
+        `found_by` and `set_by` hold indexes into the trace's list of (step name, reason) pairs. `first_actor` is added
+        to each, so that they stay right when that list is appended to another trace's.
         """
         columns = {name: matrix.T[rows] for name, matrix in self._matrices().items()}
         return columns | {name: _numbered_on(columns[name], first_actor) for name in _OF_ACTORS}
@@ -299,9 +304,9 @@ def _note_changes(
 def _class_depths(refilled: Mask, starts: Mask, depth: Ints) -> None:
     """Write into `depth` the class of each refilled cell, by its distance in rows from the nearest kept reading.
 
-    `DEPTHS` has the distance at which each class begins. `starts` marks each sensor's first row, and the first after a
-    long silence. A gap that touches such a break has no reading on that side. Its cells are measured from the other
-    side, and count as one row deeper.
+    A cell is refilled if it came empty or a step blanked it. `DEPTHS` has the distance at which each class begins.
+    `starts` marks each sensor's first row, and the first after a long silence. A gap that touches such a break has no
+    reading on that side. Its cells are measured from the other side, and count as one row deeper.
     """
     columns, rows = refilled.shape
     for column in range(columns):
@@ -319,10 +324,11 @@ def _class_depths(refilled: Mask, starts: Mask, depth: Ints) -> None:
 
 @compiled
 def _look_up(table: Floats, given: Floats, found_by: Ints, refilled: Mask, depth: Ints, confidence: Floats) -> None:
-    """Write each doubted or refilled cell's confidence into `confidence`, from `table[actor, column, depth class]`.
+    """Write the confidence of each cell that was doubted or filled into `confidence`, by looking it up in `table`.
 
-    A cell that came empty is rated as the fill of a missing value. So is a cell whose actor was added after the table
-    was made. A column that is newer than the table is rated as the table's last column.
+    The table has three indexes: the (step name, reason) pair that doubted the cell, the cell's column, and a class for
+    how deep the cell lies in a gap. A cell that came empty is rated as the fill of a missing value. So is a cell whose
+    pair was added after the table was made. A column that is newer than the table is rated as the table's last column.
     """
     columns, rows = given.shape
     for column in range(columns):

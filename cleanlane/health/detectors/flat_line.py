@@ -5,9 +5,10 @@ The test counts the readings in the current run of equal values. The run is a fa
     length > max(the sensor's flat limit, 12 × its mean run length) × leeway
 
 The leeway is the factor by which `tune` has loosened the test. The limit is 4 times as long for a column that often
-repeats its value or that switches. It is 16 times as long at a floor or a ceiling, and for a quantity that is refilled.
-A run is a fault sooner if the logger repeats its whole row, or if the value has jumped outside the sensor's range. A
-resting value, such as zero rain, has its own limits.
+repeats its value, or whose quantity switches in sudden steps, as a lamp's power does. It is 16 times as long at a floor
+or a ceiling, and for a quantity that is refilled, such as a tank's level. A run is a fault sooner if the device repeats
+the values of all its columns, or if the value has jumped outside the sensor's range. A resting value, such as zero
+rain, has its own limits.
 
 A second test, `is_still`, finds a signal that is only faint noise around one value.
 """
@@ -34,10 +35,11 @@ _FLEET_MEMORY = 200  # the memory of the fleet's share of active readings, in re
 
 @inlined
 def follow_flat_line(state: Record, habits: Record, value: float, time: float, interval: float) -> None:
-    """Update the length of the current run of equal readings, and of the run that is only noise around one value.
+    """Count how long a sensor's value has stayed exactly equal, and how long it has only wavered around one value.
 
-    Missing readings end neither run. In a burst, where readings come over four times as fast as usual, repeats count
-    only as fast as time passes. The caller stores the reading in `state.last` afterwards.
+    The two counts are in readings, and are kept in `state.flat_run` and `state.still_run`. A missing reading resets
+    neither. When readings come over four times as fast as usual, repeats count only as fast as time passes. The caller
+    stores the reading in `state.last` afterwards.
 
     Parameters
     ----------
@@ -119,10 +121,11 @@ def is_resting(traits: Record, physics: Record, value: float) -> bool:
 
 @inlined
 def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float, interval: float) -> None:
-    """Add up how active the other sensors are while this sensor rests, as when one gauge catches no rain.
+    """Add up how much the other sensors register while this sensor reads zero, as when one gauge catches no rain.
 
-    The sum is kept in `state.missed`. Each resting reading adds the share of the fleet's recent readings that were
-    active.
+    A reading is active if it is not zero. Each zero from this sensor adds to `state.missed` the share of all sensors'
+    recent readings that were active. Nothing is added unless some sensor has been active after this one went flat, and
+    within 48 reporting intervals of this reading.
 
     Parameters
     ----------
@@ -146,10 +149,11 @@ def follow_neighbours(state: Record, fleet: Record, is_active: bool, time: float
 
 @inlined
 def compare_columns(states: Records, all_traits: Records) -> None:
-    """Record in each column's state whether the sensor's columns have gone flat together.
+    """Record in each column's state whether the sensor's columns have stopped changing together.
 
-    If all columns repeat their values for over 6 readings, the logger is stuck. That takes at least three columns, two
-    of which usually keep moving. If several columns stop at once and one of them is at zero, the machine has halted.
+    If all columns repeat their values for over 6 readings, the device's data logger is taken to be stuck. That takes at
+    least three columns, two of which usually keep moving. If several columns stop at once and one of them is at zero,
+    the machine that the sensor measures is taken to have halted.
 
     Parameters
     ----------
@@ -269,9 +273,9 @@ def _flat_fault(state: Record, habits: Record, traits: Record, physics: Record) 
 def is_still(state: Record, habits: Record, traits: Record, physics: Record) -> bool:
     """Return whether the sensor has given only faint noise around one value for too long.
 
-    The noise is faint if its mean step is under a quarter of the sensor's usual step. The run is too long after
-    `habits.still_limit` readings, times the test's leeway. A value at an end of the sensor's range does not count, and
-    neither does a quantity that switches.
+    The noise is faint if its mean step is under a quarter of the sensor's usual step. It has lasted too long after
+    `habits.still_limit` readings, times the factor by which `tune` has loosened the test. A value at an end of the
+    sensor's range does not count, and neither does a quantity that switches in sudden steps, as a lamp's power does.
 
     Parameters
     ----------

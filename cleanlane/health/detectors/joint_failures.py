@@ -1,8 +1,11 @@
 """Detects several columns of one instrument that fail together, which is the fault `probe`.
 
-The test remembers the columns that take an unusual step at one reading, if they are at least three and at least a third
-of the sensor's columns. If one of these columns then proves dead or keeps giving impossible values, the others are
-suspect too.
+The test remembers the columns that change unusually far at the same reading, if they are at least three and at least a
+third of the sensor's columns. If one of these columns then proves dead or keeps giving impossible values, the others
+are suspect too.
+
+The fault's name means the instrument's physical probe. A change is unusual if it is over 5 times the column's mean
+change between readings.
 """
 
 import math
@@ -20,10 +23,14 @@ _WHOLE_DEVICE = 2 / 3  # if a larger share of the columns jumps, the remaining c
 
 @inlined
 def note_joint_jump(states: Records, unusual_steps: int) -> None:
-    """Mark the columns that took an unusual step at this reading, if enough of them did so together.
+    """Mark a sensor's columns that changed abruptly at this reading, if enough of them did so together.
 
-    Call this when one column has just jumped or left its physical limits. At least three columns, and at least a third
-    of all, must have stepped. If over two thirds did, every column is marked. The mark is the field `is_in_probe`.
+    A column takes an unusual step if it changes by over 5 times its mean change, or begins to give impossible values.
+    At least three columns, and at least a third of all, must have done so. If over two thirds did, every column is
+    marked.
+
+    The mark is the field `is_in_probe`. It makes the column suspect if another marked column then fails. Call this when
+    one column has just jumped or left its physical limits.
 
     Parameters
     ----------
@@ -49,9 +56,10 @@ def _is_failing(state: Record) -> bool:
 def failing_since(states: Records) -> float:
     """Return the time in seconds at which a joint failure of a sensor's columns began, or NaN if there is none.
 
-    There is a joint failure if one of the columns that `note_joint_jump` marked is now dead, or keeps giving impossible
-    values. The marks are cleared when no marked column is failing. They are also cleared if the other columns have all
-    come back by the time that the failure is found, since those columns were only disturbed.
+    Columns that changed abruptly at the same reading have been marked by `note_joint_jump`. There is a joint failure if
+    one of them is now dead, or keeps giving impossible values. The marks are cleared when no marked column is failing.
+    They are also cleared if the other columns have all come back by the time that the failure is found, since those
+    columns were only disturbed.
 
     Parameters
     ----------

@@ -21,7 +21,8 @@ _LONG_RUN = 3  # a run of equal readings may be the start of a fault once it is 
 def is_behind(state: Record, time: float) -> bool:
     """Return whether a reading is late, because the column has already had a reading with a later time.
 
-    A reading is not late if its clock is only coming back from a forward leap of at most 12 readings.
+    There is one exception. If the sensor's clock leapt far forward within the last 12 readings, and now returns to a
+    time between the two ends of that leap, the reading is not late.
 
     Parameters
     ----------
@@ -100,10 +101,11 @@ def follow_time(state: Record, time: float, interval: float, is_ahead: bool) -> 
 
 @inlined
 def untimely_judgement(state: Record, value: float, time: float) -> tuple[int, int]:
-    """Return the `Fault` and the `Flag`, as integers, of a reading that was skipped because of its time.
+    """Return the `Fault` and the `Flag`, as integers, of a reading that health skipped for being out of time order.
 
-    A reading that is ahead gets the fault `time`. A late reading is `good` if its column has no open fault. Otherwise
-    the reading shares that fault, or is `unchecked` if its time is before the fault began.
+    A reading whose time lies too far in the future gets the fault `time`. A late reading, which is older than one
+    already seen, is `good` if its column has no ongoing fault. Otherwise the reading shares that fault, or is
+    `unchecked` if its time is before the fault began.
 
     Parameters
     ----------

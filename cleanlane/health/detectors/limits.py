@@ -37,7 +37,7 @@ def is_beyond_limits(physics: Record, value: float) -> bool:
 def is_impossible(state: Record, usual: Record, traits: Record, physics: Record, value: float) -> bool:
     """Return whether a value is beyond the quantity's limits, with no other unit to explain it.
 
-    A negative reading that has wrapped around as an unsigned number also counts as impossible.
+    A negative reading that was sent as an unsigned 16-bit number, and so shows as a huge one, is impossible too.
 
     Parameters
     ----------
@@ -73,9 +73,10 @@ def is_impossible(state: Record, usual: Record, traits: Record, physics: Record,
 def follow_limits(state: Record, habits: Record, value: float, time: float) -> None:
     """Update the counts of the current cluster of impossible readings, and end the cluster once they have stopped.
 
-    A cluster ends after a run of possible readings that is too long to be chance, or that is over 48 readings long. A
-    broken sensor that only creeps back within the limits has not been mended. Such a sensor must stay within them for
-    half as long as it was broken.
+    A reading is impossible if the measured quantity cannot have its value, and a cluster is a group of such readings
+    that come close together. A cluster ends after a run of possible readings that is too long to be chance, or that is
+    over 48 readings long. A broken sensor that only creeps back within the limits has not been mended. Such a sensor
+    must stay within them for half as long as it was broken.
 
     Parameters
     ----------
@@ -110,10 +111,10 @@ def follow_limits(state: Record, habits: Record, value: float, time: float) -> N
 
 @inlined
 def has_lasting_breach(state: Record) -> bool:
-    """Return whether a sensor gives so many impossible readings that it counts as broken.
+    """Return whether a sensor gives so many physically impossible readings that it counts as broken.
 
-    That takes at least 12 in the current cluster of impossible readings, and at least a fifth of the readings that the
-    cluster spans.
+    Impossible readings that come close together form a cluster. The sensor is broken if its current cluster has at
+    least 12 of them, and they are at least a fifth of all readings from the cluster's first to its last.
 
     Parameters
     ----------

@@ -19,9 +19,11 @@ _CALM_SPELL = 3  # a sensor may be this many times calmer than the others withou
 
 @inlined
 def learn_habits(state: Record, habits: Record, usual: Record, value: float, step: float) -> None:
-    """Update a new sensor's level, scale, range and jump limits from one more reading.
+    """Update the usual level, spread, range and jump limits of a sensor that the tuning sample lacks, from one reading.
 
-    The sensor gets the habits of the column's typical sensor, moved to its own level and stretched to its own scale.
+    These figures are the sensor's habits. The level is its median, the spread (or scale) is its standard deviation, and
+    the jump limits are the largest lasting changes that are normal for it. The sensor gets the range and the limits of
+    the column's typical sensor, moved to its own level and stretched to its own scale.
 
     Parameters
     ----------

@@ -13,10 +13,11 @@ ODD_STEPS = 5  # a step is unlike the peers' steps if it is over this many times
 
 @inlined
 def follow_peers(state: Record, habits: Record, value: float, step: float, time: float) -> None:
-    """Compare a reading with the range and steps of the other sensors, and update `state.is_odd`.
+    """Decide whether a sensor is still unlike the other sensors of its column, and store that in `state.is_odd`.
 
-    Each reading that is unlike theirs adds a vote, and any other reading takes a vote away. The fault begins at `BRIEF`
-    (12) votes and ends at none. Votes stop at `LASTING` (48), so a mended sensor recovers within that many readings.
+    A reading adds a vote if it lies outside the other sensors' range, or has changed by over 5 times their mean change
+    between readings. Any other reading takes a vote away. The fault `unlike_peers` begins at `BRIEF` (12) votes and
+    ends at none. Votes stop at `LASTING` (48), so a mended sensor recovers within that many readings.
 
     Parameters
     ----------

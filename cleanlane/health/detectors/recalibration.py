@@ -16,11 +16,11 @@ LEEWAY = 12  # the time that a user gives for a recalibration may be early by th
 
 @inlined
 def follow_recalibration(state: Record, habits: Record, value: float, moment: float, interval: float) -> None:
-    """Make a recalibrated sensor's reading its new level, and clear the evidence against that level.
+    """Accept a recalibrated sensor's reading as its new normal level, so that the change is not reported as a fault.
 
-    This happens at the first reading after `moment`. It also happens later, if a level shift or a departure from
-    related columns began by `LEEWAY` (12) intervals after `moment`. The tests of flat lines and of roughness go on,
-    since a calibration mends neither.
+    This happens at the first reading after `moment`. It happens again if the sensor jumps to another level, or departs
+    from what its other columns predict, no later than `LEEWAY` (12) reporting intervals after `moment`. The tests for a
+    frozen signal and for a noisy one go on, since a calibration mends neither.
 
     Parameters
     ----------

@@ -42,7 +42,8 @@ Value = TypeVar("Value", float, Floats)
 def standard_value(habits: Record, traits: Record, value: Value) -> Value:
     """Return a value's distance from the sensor's level, in units of the sensor's scale.
 
-    A skewed column is measured on a logarithmic (arcsinh) scale instead.
+    The level is the sensor's median, and the scale is its standard deviation without outliers. A skewed column, which
+    has a long tail of high values, is measured on a logarithmic (arcsinh) scale instead.
 
     Parameters
     ----------
@@ -67,8 +68,9 @@ def standard_value(habits: Record, traits: Record, value: Value) -> Value:
 def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
     """Return the other sensors' mean standard value in the previous time slot, or NaN if they had none.
 
-    A standard value is a distance from a sensor's level, in that sensor's scale. The current slot is not used, because
-    its mean would depend on which sensor's reading came first. The call also moves `fleet` on when a new slot begins.
+    A standard value is a reading's distance from its sensor's median, in that sensor's standard deviations. A time slot
+    is one reporting interval long. The current slot is not used, because its mean would depend on which sensor's
+    reading came first. The call also moves `fleet` on when a new slot begins.
 
     Parameters
     ----------
@@ -95,9 +97,11 @@ def neighbours_value(fleet: Record, state: Record, slot: float) -> float:
 
 @inlined
 def join_neighbours(fleet: Record, state: Record, slot: float) -> None:
-    """Add a sound reading to the fleet's total for its time slot, from which the other sensors are predicted.
+    """Add a sensor's fault-free reading to the sum over all sensors for the current reporting interval.
 
-    A sensor counts at most once in each slot.
+    The sum is kept in `fleet`, and gives the mean from which the other sensors are predicted in the next interval. The
+    reading is added as its distance from the sensor's median, in standard deviations. A sensor counts at most once in
+    each interval.
 
     Parameters
     ----------
@@ -119,9 +123,10 @@ def join_neighbours(fleet: Record, state: Record, slot: float) -> None:
 def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, float, bool]:
     """Predict a column's standard value from its sensor's related columns and, if possible, from the other sensors.
 
-    A standard value is a distance from the sensor's level, in the sensor's scale. The result is a tuple of the relation
-    that was used (`ALONE` or `AMONG_NEIGHBOURS`), the prediction, and whether over two thirds of the regression's
-    weight rest on sound readings.
+    A standard value is a distance from the sensor's median, in the sensor's standard deviations. The result has three
+    items. The first names the regression that was used: `ALONE` without the other sensors, or `AMONG_NEIGHBOURS` with
+    them. The second is the prediction. The third says whether over two thirds of the regression's weight rest on
+    readings that are present and not in doubt.
 
     Parameters
     ----------
@@ -147,7 +152,9 @@ def predict(states: Records, traits: Record, neighbours: float) -> tuple[int, fl
 
 @inlined
 def is_step_shared(states: Records, state: Record, traits: Record) -> bool:
-    """Return whether the last steps of a column's related columns account for over half of its own last step.
+    """Return whether a column's latest change is mostly explained by the changes in its sensor's other columns.
+
+    That is so if the regression on those columns predicts over half of the change, which suggests a real event.
 
     Parameters
     ----------
@@ -171,7 +178,8 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
 
     `state.apart` is the mean of the signed departure, and `state.astray` is the mean of its size. Each is divided by
     its limit, so a size over 1 is too far. The departure is measured from the long-run mean error, which this function
-    also updates. The column stops being apart once both means are under 0.6.
+    also updates. Once both means are under 0.6, the function clears `state.is_apart`, which marks the column as too far
+    from its prediction.
 
     Parameters
     ----------
@@ -233,8 +241,9 @@ def follow_relation(state: Record, traits: Record, relation: int, error: float, 
 def has_parted(state: Record, time: float, interval: float) -> bool:
     """Return whether a column has been far from its prediction for over a day and over `LASTING` (48) intervals.
 
-    Most real departures, such as the sun on one room, come back sooner. A drift does not. In a stream without times,
-    the limit is 48 rows of the stream.
+    The prediction comes from the sensor's other columns and from the other sensors. Most real departures from it, such
+    as the sun on one room, come back sooner. A drift does not. In a stream without times, the limit is 48 rows of the
+    stream.
 
     Parameters
     ----------
@@ -272,11 +281,12 @@ def relative_error(state: Record) -> float:
 
 @inlined
 def isolate_fault(states: Records) -> None:
-    """Set `is_apart` on the column of a sensor that most likely causes the prediction errors, if it is over its limit.
+    """Find the column of a sensor that most likely causes its prediction errors, and mark it if its error is too large.
 
-    At most one more column is marked in each call, because a fault also raises the errors of the columns that are
-    predicted from the faulty one. The column chosen is the furthest from its prediction, measured in its own usual
-    errors. Twin instruments have like errors, so the one that has moved from its own mean is preferred.
+    Each column is predicted from the others, so one faulty column raises the errors of several. At most one more column
+    therefore gets the mark `is_apart` in each call. The column chosen is the furthest from its prediction, measured in
+    its own usual errors. Two columns that measure the same thing have like errors, so the one that has moved from its
+    own mean is preferred.
 
     Parameters
     ----------
@@ -330,7 +340,9 @@ def clipped(value: float, most: float) -> float:
 
 @inlined
 def trusted_value(standard: float) -> float:
-    """Return a standard value clipped to ±8, so that one wild reading cannot spoil other columns' predictions.
+    """Return a standardised reading clipped to ±8 standard deviations, for use in predicting other columns.
+
+    One extreme reading then cannot spoil those predictions.
 
     Parameters
     ----------

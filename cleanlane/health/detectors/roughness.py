@@ -85,9 +85,11 @@ def follow_roughness(state: Record, habits: Record, traits: Record, time: float,
 
 @inlined
 def rough_fault(state: Record) -> Fault:
-    """Return the fault of a rough signal: `intermittent` if over a third of its recent steps are calm, else `noisy`.
+    """Return the fault of a signal that zigzags too much, which is either `intermittent` or `noisy`.
 
-    Noise is in every reading, while an intermittent sensor has calm readings between its faults.
+    The fault is `intermittent` if over a third of the recent changes between readings are calm, which means under half
+    the size that counts as a zigzag. Noise is in every reading, while an intermittent sensor has calm readings between
+    its faults.
 
     Parameters
     ----------
@@ -99,12 +101,13 @@ def rough_fault(state: Record) -> Fault:
 
 @inlined
 def is_wild(state: Record, habits: Record, traits: Record, physics: Record) -> bool:
-    """Return whether the last reading is as far from the sensor's level as the readings of a loose contact are.
+    """Return whether the last reading is so far from the sensor's usual values that it suggests a loose contact.
 
-    The reading must lie over 10 scales and over 30 mean steps from both the usual level and the recent mean. The
-    sensor's range is no guide here, because a sample that is full of such readings has stretched the range over them.
+    The reading must be far from both the sensor's median and its recent mean. Far means over 10 standard deviations,
+    and over 30 times the mean change between readings. The sensor's range is no guide here, because a sample that is
+    full of such readings has stretched the range over them.
 
-    The result is False for a new sensor, a column with too small a sample, a column that leaps by nature, and a value
+    The result is False for a new sensor, a column with too small a sample, a column that has natural peaks, and a value
     within the range that the user has declared.
 
     Parameters

@@ -51,10 +51,14 @@ def _has_changed_sign(habits: Record, value: float) -> bool:
 
 @inlined
 def is_jump(state: Record, habits: Record, traits: Record, physics: Record, step: float, intervals: float) -> bool:
-    """Return whether a step is too large for the sensor's recent steps, its learned limits and its quantity.
+    """Return whether the change from one reading to the next is too large to be normal for this sensor.
 
-    A quantity that switches may take any step, except one well below zero when its range is all positive. A quantity
-    that is refilled or that leaps may take any step upward. No step after a silence of over 48 intervals is a jump.
+    A jump exceeds both 10 times the recent mean change, allowing for the time that has passed, and the sensor's learned
+    limit. A quantity that switches, such as a lamp's power, may change by any amount. One that is refilled or has
+    natural peaks, such as a tank's level or turbidity, may rise by any amount.
+
+    The learned limit and these exceptions do not apply if a column that is always positive falls well below zero. No
+    change after a silence of over 48 reporting intervals is a jump.
 
     Parameters
     ----------
@@ -97,9 +101,10 @@ def follow_shift(
 ) -> None:
     """Begin, continue or end a level shift in `state`, given one more reading.
 
-    A shift begins at a jump away from the sensor's level, or at a value absurdly far outside the sensor's range. A
-    tentative shift begins at a smaller step that another unit would explain. When there is no shift, a value outside
-    the range slowly widens the range.
+    A level shift is a sudden move to a new level at which the readings then stay. It begins at a jump away from the
+    sensor's usual level, or at a value absurdly far outside the sensor's range. A smaller change that another unit
+    would explain begins a tentative shift, which counts only after 12 readings outside the range. When there is no
+    shift, a value outside the range slowly widens the range.
 
     Parameters
     ----------
@@ -159,10 +164,11 @@ def follow_shift(
 
 @inlined
 def _hints_at_a_unit(state: Record, habits: Record, physics: Record, value: float) -> bool:
-    """Return whether a signal has stepped up to where another of its quantity's named units would put it.
+    """Return whether a reading has risen to where it would be if the sensor had switched to another unit.
 
-    This finds a change of unit in a noisy signal, such as wind speed, in which no jump stands out. It applies only to
-    quantities that neighbouring sensors share.
+    Only the units that the catalogue lists for the quantity count, and not mere powers of ten. This finds a change of
+    unit in a noisy signal, such as wind speed, in which no jump stands out. It applies only to quantities for which
+    neighbouring sensors read much the same.
     """
     if not physics.regional or abs(value - state.last) <= _STEPS_IN_A_HINT * max(state.recent_step, habits.step):
         return False
@@ -206,10 +212,11 @@ def _begin_shift(state: Record, habits: Record, physics: Record, before: float, 
 
 @inlined
 def _continue_shift(state: Record, habits: Record, physics: Record, value: float, jumped: bool) -> None:
-    """Add a reading to the current level shift, and end the shift if the level has come back.
+    """Add a reading to the current level shift (a jump to a level that is kept), and end the shift if it is over.
 
-    A shift ends at a jump back, or when the level has returned by itself. Time alone never ends a confirmed shift. The
-    longer a shift has lasted, the longer the level must stay back, since weather alone brings it back for a while.
+    A shift ends at a jump back, or when the readings have gradually returned to the old level. Time alone ends only a
+    tentative shift, which began with no clear jump and was never confirmed. The longer a shift has lasted, the longer
+    the level must stay back, because weather alone can bring it back for a while.
     """
     state.shift_run = min(state.shift_run + 1, MOST_COUNTED)
     state.shift_outside = min(state.shift_outside + (spans_outside(habits, value) > 0), MOST_COUNTED)
@@ -238,9 +245,9 @@ def _continue_shift(state: Record, habits: Record, physics: Record, value: float
 def compare_with_fleet(state: Record, fleet: Record, sensors: int, interval: float) -> None:
     """Cancel a level shift that much of the fleet made at the same time, as when a weather front passes.
 
-    A shift is counted in `fleet` at its first reading, and is checked at its 12th. It is cancelled if at least three
-    sensors, and at least half of all, jumped within 6 intervals of the first of them. A shift that another unit
-    explains, or that lies far outside the sensor's range, is kept.
+    A level shift is a jump to a level that is then kept. It is counted in `fleet` at its first reading, and is checked
+    at its 12th. It is cancelled if at least three sensors, and at least half of all, jumped within 6 intervals of the
+    first of them. A shift that another unit explains, or that lies far outside the sensor's range, is kept.
 
     Parameters
     ----------
@@ -273,9 +280,9 @@ def _is_confirmed(state: Record) -> bool:
 def shift_fault(state: Record) -> Fault:
     """Return the fault of the current level shift, or `Fault.NONE` if there is no shift or it is still too short.
 
-    A shift counts after 12 readings, or at once if its value is beyond the quantity's limits. The fault is `unit` if
-    another unit explains the shift, `out_of_range` if the value is far outside the range, and otherwise `offset`. A
-    shift is never flagged worse than `suspect`.
+    A level shift is a jump to a level that is then kept. It counts after 12 readings, or at once if its value is beyond
+    the quantity's limits. The fault is `unit` if another unit explains the shift, `out_of_range` if the value is far
+    outside the range, and otherwise `offset`. A shift is never flagged worse than `suspect`.
 
     Parameters
     ----------

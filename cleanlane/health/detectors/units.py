@@ -36,7 +36,7 @@ def best_conversion(habits: Record, physics: Record, before: float, after: float
     """Return the number of the unit conversion that best takes `after` back to `before`, or 0 if none does.
 
     Conversions are counted from 1. A conversion must explain three quarters of the change, and must end within three of
-    the sensor's scales of `before`.
+    the sensor's standard deviations of `before`.
 
     Parameters
     ----------

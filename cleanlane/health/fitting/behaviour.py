@@ -1,4 +1,4 @@
-"""Learns which sudden changes are natural for a column: lasting jumps, brief leaps and regular blanks.
+"""Learns which sudden changes are natural for a column: jumps to a new level, brief peaks and dips, and regular gaps.
 
 A change that recurs is normal behaviour, whichever sensor showed it. A change that the sample shows only once may be a
 fault.
@@ -27,9 +27,9 @@ _WORD = 2**16
 
 
 def _recent_steps(known: Floats) -> Floats:
-    """Return, for each step between a sensor's readings, the mean size of the last `LASTING` (48) steps.
+    """Return, for each change between a sensor's consecutive readings, the mean size of the last 48 such changes.
 
-    Sizes are capped at their 95th percentile, so that the largest steps count for little.
+    Sizes are capped at their 95th percentile, so that the largest changes count for little.
     """
     sizes = np.abs(np.diff(known))
     return np.abs(uniform_filter1d(np.minimum(sizes, np.quantile(sizes, 0.95)), LASTING, origin=LASTING // 2 - 1))
@@ -65,10 +65,11 @@ def jump_limits(jumps: Floats) -> Floats:
 
 
 def leap_limits(lines: Sequence[Floats]) -> Floats:
-    """Return the largest downward and the largest upward brief excursion (leap) to accept as natural in a column.
+    """Return the sizes of the deepest brief dip and the highest brief peak to accept as natural in a column.
 
-    `lines` has each sensor's values in time order, without NaN. A limit is twice the largest natural leap, or 0 if
-    there is none.
+    A leap is such a dip or peak, in which the value suddenly leaves its running median and soon returns. A limit is
+    twice the largest natural leap in its direction, or 0 if there is none. `lines` has each sensor's values in time
+    order, without NaN.
 
     Natural leaps favour one direction, while glitches go both ways. Natural leaps also either last for several
     readings, as when something is switched on, or come in all sizes, as gusts do. Lone spikes of one size are a fault
@@ -92,10 +93,13 @@ def leap_limits(lines: Sequence[Floats]) -> Floats:
 
 
 def _leaps(known: Floats) -> Floats:
-    """Return one sensor's brief excursions from its running median, as a row of signed sizes and a row of widths.
+    """Return one sensor's brief peaks and dips, as an array with a row of signed sizes and a row of widths.
 
-    Widths are in readings. An excursion's size counts only as far as it was reached in one step and left in one step.
-    Excursions that do not stand out from the recent steps are left out, and so are slips by a power of ten.
+    A peak or dip is a stretch of readings on one side of the running median. Its width is in readings. Its size is its
+    distance from that median, but no more than its largest single change on the way out, or on the way back.
+
+    A peak or dip is left out unless it is over 3 times the recent mean change between readings. It is also left out if
+    the value changed by about a power of ten, which suggests a wrong unit.
     """
     level = median_filter(known, 2 * BRIEF - 1, mode="mirror")
     side = np.sign(known - level)

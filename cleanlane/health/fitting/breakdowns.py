@@ -1,4 +1,4 @@
-"""Finds the wild readings of a failing instrument in a sample, before anything is learned from the sample."""
+"""Finds the extreme and erratic readings of a failing instrument in a sample, before anything is learned from it."""
 
 import numpy as np
 
@@ -19,11 +19,13 @@ _COARSEST = 0.1  # the coarsest resolution of a sensor, as a share of its level.
 
 
 def without_breakdowns(sample: Series) -> Series:
-    """Return the sample with the wild runs of a failing instrument replaced by NaN.
+    """Return the sample with NaN in place of the extreme and erratic readings of a failing instrument.
 
-    Such readings can be too many for an outer quantile to exclude. In a smooth column, a wild run leaps far from the
-    middle half of the values, and is erratic while it is there. A machine that is switched on leaps too, but then runs
-    steadily. A coarse sensor leaps too, but always equally far. Both are kept.
+    Such readings can be too many for an outer quantile to exclude. They are a stretch that lies over 4 interquartile
+    ranges outside the quartiles, has a huge sudden change in it, and keeps varying widely.
+
+    Two things that look similar are kept. A machine that is switched on also moves far at once, but then runs steadily.
+    So does a sensor with a coarse resolution, but always by the same amount.
     """
     track = sample.track
     values = track.values

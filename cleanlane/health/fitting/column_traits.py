@@ -1,4 +1,7 @@
-"""Measures a column's traits, which hold for all its sensors, from a sample that may contain faults."""
+"""Measures a column's traits, such as its resolution, which hold for all its sensors.
+
+The traits come from a sample that may contain faults.
+"""
 
 from collections.abc import Sequence
 
@@ -27,8 +30,9 @@ def flat_runs(known: Floats) -> tuple[Floats, Ints]:
 def traits_of(column: Column, lines: Sequence[Floats], margins: Margins) -> Records:
     """Return a column's `TRAITS` record, with its resolution, its resting values and its skew.
 
-    `lines` has each sensor's values in time order, without NaN. The regressions on other columns are fitted later. A
-    column that is neither a measurement nor an angle, or that has no values, is marked as not judged.
+    A resting value is one that the column stays on by nature, such as zero rain. `lines` has each sensor's values in
+    time order, without NaN. The regressions on other columns are fitted later. A column that is neither a measurement
+    nor an angle, or that has no values, is marked so that health learns nothing of it.
     """
     traits = np.zeros((), TRAITS)
     traits["rests"] = np.nan

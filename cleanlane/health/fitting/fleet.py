@@ -19,11 +19,11 @@ _SHARED = 0.8  # the quantile of the peers' figures that each sensor may reach t
 
 
 def odd_sensors(lines: Sequence[Floats], resolution: float) -> Mask:
-    """Mark each sensor whose readings never come near the range that the other sensors share, or are far rougher.
+    """Return a mask of the sensors that lie far from the range that the others share, or that are far noisier.
 
     `lines` has each sensor's values in time order, without NaN, and `resolution` is in the column's unit. No sensor is
-    marked if there are fewer than five, or if over a fifth of them would be. A fleet whose levels differ widely has no
-    odd sensor either.
+    marked if there are fewer than five, or if over a fifth of them would be. If the sensors' levels differ widely
+    anyway, none is marked for its level.
     """
     if len(lines) < _FEWEST_PEERS:
         return np.zeros(len(lines), dtype=bool)
@@ -43,10 +43,11 @@ def odd_sensors(lines: Sequence[Floats], resolution: float) -> Mask:
 
 
 def _are_apart(floors: Floats, usual_top: float, width: float) -> Mask:
-    """Mark each sensor whose low values lie far above both the typical high value and its peers' low values.
+    """Return a mask of the sensors whose readings all lie far above those of the other sensors.
 
-    `floors` has each sensor's low value, and `usual_top` is the typical high value. Far means over 6 median absolute
-    deviations of `floors`, plus twice `width`.
+    `floors` has a low quantile of each sensor's values, and `usual_top` is a high quantile of a typical sensor's. A
+    sensor is marked if its floor is far above `usual_top`, and also far above every floor that is not. Far means over 6
+    median absolute deviations of `floors`, plus twice `width`.
     """
     spread = np.median(np.abs(floors - np.median(floors)))
     distance = _SPREADS_APART * spread + 2 * width
@@ -57,8 +58,9 @@ def _are_apart(floors: Floats, usual_top: float, width: float) -> Mask:
 def share_behaviour(habits: Records, lines: Sequence[Floats]) -> None:
     """Raise each sensor's jump limits in `habits`, so that the sensor may jump as far as it and its peers usually do.
 
-    A sensor's peers are the sensors in whose range its own level lies. `habits` has one record for each sensor, and is
-    changed in place. `lines` has the same sensors' values in time order, without NaN.
+    The jump limits are the largest lasting changes, down and up, that are not taken for a fault. A sensor's peers are
+    the sensors in whose range its own median lies. `habits` has one record for each sensor, and is changed in place.
+    `lines` has the same sensors' values in time order, without NaN.
     """
     jumps = [lasting_jumps(line) for line in lines]
     is_peer = (habits["low"] <= habits["level"][:, None]) & (habits["level"][:, None] <= habits["high"])

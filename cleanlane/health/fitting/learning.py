@@ -102,8 +102,10 @@ def _learn(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
 def _measured(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
     """Return a first profile, with the column traits and sensor habits that can be measured directly from a sample.
 
-    The profile has no regressions between columns yet, and no limits for the tests' running statistics. `is_odd` is
-    [sensor, column], and marks the sensors that are unlike their peers. Such a sensor gets its peers' range and step.
+    Traits hold for all sensors of a column, such as its resolution. Habits are one sensor's usual level, range and
+    limits. The profile has no regressions between columns yet, and no limits for the tests' running statistics.
+    `is_odd` is [sensor, column], and marks the sensors that are unlike their peers. Such a sensor gets its peers' range
+    and step.
     """
     readings = sample.readings
     schema = sample.schema
@@ -141,9 +143,9 @@ def _measured(sample: SensorSample, margins: Margins, is_odd: Mask) -> Profile:
 
 
 def _usual(habits: Records) -> Records:
-    """Return the `HABITS` record of the typical sensor, whose level and scale rank nearest to the middle.
+    """Return the `HABITS` record of the typical sensor, whose median and spread rank nearest to the middle.
 
-    In a tie, the sensor with the larger scale is chosen.
+    In a tie, the sensor with the larger spread is chosen.
     """
     middle = (len(habits) - 1) / 2
     level_rank, scale_rank = (np.argsort(np.argsort(habits[name])) for name in ("level", "scale"))
@@ -151,10 +153,11 @@ def _usual(habits: Records) -> Records:
 
 
 def _share_limits(habits: Records, measured: list[int]) -> None:
-    """Raise each sensor's limits for flat lines, faint noise and roughness to at least the fleet's median, in place.
+    """Raise three limits of each sensor to at least their median over the sensors, in place.
 
-    A sensor's own sample may come from an unusually lively time. `measured` lists the sensors whose limits were
-    measured, and any other sensor gets the median.
+    The limits say how long a value may repeat, how long it may only waver faintly, and how much it may zigzag. A
+    sensor's own sample may come from a time when it moved unusually much. `measured` lists the sensors whose limits
+    were measured, and any other sensor gets the median.
     """
     is_measured = np.isin(np.arange(len(habits)), measured)
     for name in LIMITS:
@@ -184,8 +187,9 @@ def _fit_relations(profile: Profile, sample: SensorSample) -> Mask:
 def _set_relation_limits(profile: Profile, sample: SensorSample, is_strong: Mask, margins: Margins) -> Records:
     """Set the error limits of each strong regression in `profile.traits`, from how large its errors get on the sample.
 
-    Health runs over the sample once for each kind of regression in use: without the other sensors, and with them. The
-    result is the [column, row] matrix of `EVIDENCE` records from the last run.
+    The regressions predict a column from other columns and sensors, and `is_strong` marks those that predict well
+    enough to use. Health runs over the sample once for each kind of regression in use: without the other sensors, and
+    with them. The result is the [column, row] matrix of `EVIDENCE` records from the last run.
     """
     evidence: Records = np.empty(0, EVIDENCE)
     for relation in (ALONE, AMONG_NEIGHBOURS) if is_strong[:, AMONG_NEIGHBOURS].any() else (ALONE,):

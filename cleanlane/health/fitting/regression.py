@@ -43,8 +43,8 @@ def neighbours_of(standard: Floats, slots: Ints, sensor_of_row: Ints) -> Floats:
 def without_seasons(standard: Floats, bounds: Ints) -> Floats:
     """Return a [column, row] matrix with each sensor's slow running mean subtracted from its values.
 
-    The mean has the same memory as the baseline that the live test subtracts from a regression's error. `bounds` has
-    each sensor's first row, followed by the number of rows.
+    The mean is exponentially weighted over about 400 readings. Health removes a mean of the same length from a
+    regression's error when it judges a stream. `bounds` has each sensor's first row, followed by the number of rows.
     """
     result = np.empty(standard.shape)
     for start, stop in pairwise(bounds.tolist()):

@@ -58,12 +58,13 @@ def loosen_tests(
 ) -> None:
     """Double the limits of each test that fires too often in a column, up to three times, and then turn the test off.
 
-    A single sensor that is rough again and again has its own reversal limit loosened in the same way. `profile` is
-    changed in place.
+    If a single sensor is flagged again and again for zigzagging, its own limit on the size of a zigzag is loosened in
+    the same way. `profile` is changed in place.
 
     `judge` returns health's judgements on the sample under a given profile. The sample's rows are in order of sensor
     and time, and `bounds` has each sensor's first row, followed by the number of rows. The masks are [column, row].
-    `is_flat` marks the readings that repeat the one before, and the other two mark the cells that users have judged.
+    `is_flat` marks the readings that repeat the one before, and the other two mark the cells that users have called
+    sound and faulty.
     """
     for factor in _FACTORS:
         alarms: dict[tuple[int, int], list[Alarm]] = {}
@@ -97,8 +98,9 @@ def _is_too_often(alarms: list[Alarm], sensors: int) -> bool:
     """Return whether one test's alarms in one column are so frequent that they describe normal behaviour.
 
     That is so if users have called two of the alarms sound, or if at least three sensors and a tenth of the fleet raise
-    them. It is also so if at least half of the sensors raise them in three or more parts of the sample. So among three
-    or more sensors, one that fails again and again does not make its fault normal for the others.
+    them. It is also so if at least half of the sensors raise them in three or more of the eight consecutive parts of
+    the sample. So among three or more sensors, one that fails again and again does not make its fault normal for the
+    others.
     """
     if sum(alarm.is_called_sound for alarm in alarms) >= _RECURRENCES - 1:
         return True

@@ -22,10 +22,10 @@ _ROUGHNESS_MARGIN = 1.5  # the factor on the roughness that 3% of the readings h
 
 
 def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
-    """Return a sensor's `HABITS` record, with its level, scale, range and limits in one column.
+    """Return a sensor's `HABITS` record, with its median, spread, range and limits in one column.
 
-    `known` has the sensor's values in time order, without NaN. The limits for roughness and for faint noise are left
-    infinite, until `set_running_limits` sets them.
+    `known` has the sensor's values in time order, without NaN. Two limits are left infinite until `set_running_limits`
+    sets them: how much the signal may zigzag, and how long it may only waver faintly around one value.
     """
     habits = np.zeros((), HABITS)
     habits["roughness_limit"] = habits["still_limit"] = np.inf
@@ -42,11 +42,13 @@ def habits_of(known: Floats, traits: Record, margins: Margins) -> Records:
 
 
 def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
-    """Set a sensor's level, scale and range in `habits`, from its values without the outliers.
+    """Set a sensor's level (median), scale (spread) and range in `habits`, from its values without the outliers.
 
-    An outlier lies over 1.5 widths outside the middle 90% of the values. The upper fence is 15 widths for a column that
-    leaps or mostly rests. The scale is the standard deviation, or the width of the middle 70% if that is less. It is
-    never under a fifth of the standard deviation, or under the column's resolution.
+    An outlier lies outside the middle 90% of the values, by over 1.5 times the width of that middle. On the upper side
+    it takes 15 times, if the column has natural peaks or mostly stays on one value, as rain does.
+
+    The scale is the standard deviation, or the width of the middle 70% if that is less. It is never under a fifth of
+    the standard deviation, or under the column's resolution.
     """
     is_rest = np.isin(known, traits["rests"])
     active = known[~is_rest] if traits["is_at_rest"] and not is_rest.all() else known
@@ -65,10 +67,11 @@ def _measure_range(habits: Record, known: Floats, traits: Record) -> None:
 
 
 def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margins) -> None:
-    """Set a sensor's mean step, its jump limits and its reversal limit in `habits`.
+    """Set in `habits` how far a sensor usually moves between readings, and how far it may jump or zigzag.
 
-    The jump limits come from the lasting steps, which are those that survive a running median of five. A reversal is a
-    step there and straight back, and its size is the smaller of the two steps.
+    A step is the change from one reading to the next. The jump limits come from the lasting steps, which are those that
+    survive a running median of five. The reversal limit comes from the zigzags, each of which is a step there and
+    straight back. The size of a zigzag is the smaller of its two steps.
     """
     steps = np.abs(np.diff(known))
     resolution = float(traits["resolution"])
@@ -89,10 +92,10 @@ def _measure_steps(habits: Record, known: Floats, traits: Record, margins: Margi
 
 
 def set_running_limits(habits: Record, evidence: Records, margins: Margins) -> None:
-    """Set a sensor's limits for roughness and for the length of a run of faint noise, in `habits`.
+    """Set in `habits` how much a sensor may zigzag, and for how many readings it may only waver around one value.
 
-    `evidence` has the `EVIDENCE` record of each of the sensor's readings, in time order. The records hold the values
-    that those running statistics took on the sample.
+    The limits come from the values that the tests' running statistics took on the sample. `evidence` holds those
+    values, as one `EVIDENCE` record for each of the sensor's readings, in time order.
     """
     still = evidence["still_run"]
     ended = still[np.append(np.diff(still) < 0, True)]

@@ -96,7 +96,7 @@ class SensorSample:
         return bool(is_short and np.median(counts) < _READINGS_OF_A_FAST_SENSOR) or sum(counts) < _READINGS_TO_BE_SURE
 
     def breakdowns(self) -> Mask:
-        """Return a [column, row] mask of the wild runs of failing instruments.
+        """Return a [column, row] mask of the stretches of extreme and erratic readings that failing instruments gave.
 
         Such readings can be so many that they would pass for part of their sensor's range.
         """
@@ -122,10 +122,10 @@ class SensorSample:
         return is_odd
 
     def repeated_rows(self) -> Mask:
-        """Return a [column, row] mask of the rows in which a stuck logger repeats all its measurements.
+        """Return a [column, row] mask of the rows in which a stuck device repeats all its measurements.
 
-        A run must have over 6 such rows. At least three columns must repeat a value other than zero, and at least two
-        columns must keep moving in the rest of the sample.
+        Over 6 such rows must come in a row. At least three columns must repeat a value other than zero, and at least
+        two columns must keep moving in the rest of the sample.
         """
         values = self.readings.values[: len(self.schema.measurements)]
         is_same = np.diff(values, prepend=np.nan) == 0
@@ -166,7 +166,8 @@ class SensorSample:
     def impossible_cells(self, wraps_at: Floats) -> Mask:
         """Return a [column, row] mask of the values that their quantity rules out, or that have wrapped around.
 
-        `wraps_at` has, for each column, the value at which its unsigned numbers wrap around, or 0 if they do not.
+        A negative value wraps around if it is sent as an unsigned number, and then shows as a huge one. `wraps_at` has,
+        for each column, the value at which its unsigned numbers wrap around, or 0 if they do not.
         """
         values = self.readings.values
         is_impossible = (wraps_at[:, None] > 0) & (values > wraps_at[:, None] / 2)

@@ -30,7 +30,7 @@ class Remark(NamedTuple):
 class Inserted(NamedTuple):
     """A record of a row that a sensor did not send, and that is inserted before a row that it did send."""
 
-    row: int  # that # the sent row that it comes before
+    row: int  # the sent row that it comes before
     seconds: float  # how much earlier it is than that row
     values: list[float | None]  # its value in each of the log's numeric columns
 
@@ -103,7 +103,10 @@ class Changes:
         )
 
     def with_remarks(self, remarks: Sequence[Remark]) -> "Changes":
-        """Return the log with these remarks on whole rows added, and without the cell entries of any dropped row."""
+        """Return the log with these remarks on whole rows added, and without the cell entries of any dropped row.
+
+        A remark is a log entry that drops or flags a whole row.
+        """
         if not remarks:
             return self
         changes = replace(self, remarks=[*self.remarks, *remarks])

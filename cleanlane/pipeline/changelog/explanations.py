@@ -22,8 +22,8 @@ def rule_behind(step: str, reason: str, lane: Lane | None) -> str:
     """Return a description of the rule behind a log entry that has this `step` and `reason`.
 
     The text names the lane's step that doubted the cell and the step that set it, each with its settings and its
-    criterion. Entries from health, labels, checks and reading get a fixed sentence. If no step of `lane` matches, the
-    text only repeats the step and the reason.
+    criterion. An entry gets a fixed sentence if it comes from health, from a user's label or check, or from parsing the
+    input. If no step of `lane` matches, the text only repeats the step and the reason.
     """
     if step in _OF_OTHERS:
         return _OF_OTHERS[step]

@@ -51,7 +51,7 @@ class _Cells(NamedTuple):
     """
 
     column: Ints
-    row: Ints  # of # the cell's row in the batch
+    row: Ints  # the cell's row in the batch
     place: Ints  # the cell's row in the sorted series, which includes the history
     old: Floats
     new: Floats
@@ -68,8 +68,8 @@ class _Entries(NamedTuple):
     """
 
     cell: Ints  # the entry's index into the arrays of `_Cells`
-    finder: Ints  # an # the index of the actor that doubted the cell, or the number of actors plus a lasting `Fault`
-    setter: Ints  # an # the index of the actor that set the cell, or `_LEFT` or `_EMPTIED`
+    finder: Ints  # the index of the actor that doubted the cell, or the number of actors plus a lasting `Fault`
+    setter: Ints  # the index of the actor that set the cell, or `_LEFT` or `_EMPTIED`
     new: Floats
     confidence: Floats
     applied: Mask
@@ -150,9 +150,9 @@ def _decide(
 ) -> tuple[int, int]:
     """Decide whether each doubted cell is repaired, left as suspect or emptied, and write its log entry.
 
-    The result is the number of entries written, and the number of cells that end up empty. A repair that has survived
-    this far stands. Any other cell of a lasting fault gets health's judgement. A cell that came empty and stays empty
-    gets no entry.
+    The result is the number of entries written, and the number of cells that end up empty. A cell that a step has given
+    a new number counts as repaired. Any other cell in which health has found a fault is emptied if health flags it
+    `bad`, and is otherwise left as suspect. A cell that came empty and stays empty gets no entry.
     """
     count = unrepaired = 0
     for cell in range(len(cells.row)):
@@ -194,8 +194,9 @@ def _about_a_unit(column: Column, values: Floats, norms: Record) -> str:
 def _causes(trace: Trace, finder: Ints, setter: Ints) -> tuple[list[tuple[str, str]], Ints]:
     """Return the distinct (step, reason) pairs of some log entries, and each entry's index among those pairs.
 
-    `finder` and `setter` are indexes into `trace.actors`, for what doubted each cell and what set it. A finder past the
-    end of that list stands for one of health's lasting faults. A setter may also be `_LEFT` or `_EMPTIED`.
+    `trace.actors` lists the (step name, reason) pairs that can doubt or set a cell. `finder` and `setter` are indexes
+    into it, for what doubted each cell and what set it. A finder past the end of that list stands for one of health's
+    lasting faults. A setter may also be `_LEFT`, for a cell that stays as it came, or `_EMPTIED`.
     """
     actors = trace.actors
     # Each pair of a finder and a setter becomes one whole number, so that the distinct ones are quick to find.
@@ -237,9 +238,10 @@ def _unchecked(judgements: Judgements | None, schema: Schema, is_present: Mask, 
 
 
 def _findings(readings: Readings, schema: Schema, column: Ints, row: Ints, found_by: Ints) -> Ints:
-    """Return what was first found wrong with each given cell, as an index into the trace's actors.
+    """Return what was first found wrong with each given cell, as an index into a list of (step name, reason) pairs.
 
-    A cell that had no valid number when it was read gets `MISSING`, `CODE`, `UNREADABLE` or `OUTSIDE`. Any other cell
+    The list is `Trace.actors`. A cell that had no valid number in the input gets `MISSING` if it was empty, `CODE` for
+    a missing-value code, `UNREADABLE` for text, or `OUTSIDE` for a number beyond the declared range. Any other cell
     keeps its entry in `found_by`, which is the first step to doubt it.
     """
     sent = readings.as_sent[column, row]

@@ -16,8 +16,8 @@ from cleanlane.pipeline.trace import Trace
 def log_of_numbers(trace: Trace, batch: PreparedBatch, remarks: Sequence[Remark]) -> Changes:
     """Return the whole change log of a batch's numeric columns, numbered by the raw table's own rows.
 
-    The log has the cells that were changed or doubted, and the cells that are exempt from repair. It also has the
-    `remarks` on whole rows, and the rows that sensors did not send.
+    The log has the cells that were changed or doubted, and the cells that no step may repair, such as unknown text. It
+    also has the `remarks`, which drop or flag whole rows, and the rows that sensors did not send.
     """
     schema = batch.schema
     readings = batch.readings

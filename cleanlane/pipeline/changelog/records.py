@@ -158,7 +158,7 @@ def _inserted_entries(changes: Changes) -> list[_LogEntry]:
 
 
 def _row_entries(changes: Changes, table: Table) -> list[_LogEntry]:
-    """Return a log entry for each remark on a whole row, with the raw row as JSON in `old`."""
+    """Return a log entry for each row that was dropped or flagged as a whole, with the raw row as JSON in `old`."""
     if not changes.remarks:
         return []
     entries = []

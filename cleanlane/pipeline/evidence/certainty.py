@@ -34,9 +34,10 @@ _CAUTION = 3  # the factor on the proof that is needed, if the sample was thin
 
 
 def scene_of(trace: Trace, norms: Records) -> Scene | None:
-    """Return the arrays that compiled code needs to measure a trace's findings, or None if no cell is doubted.
+    """Return the arrays that compiled code needs to measure the doubted readings, or None if no cell is doubted.
 
-    `norms` has each column's `COLUMN_NORMS` record.
+    `trace` says which cells a lane's steps have doubted. `norms` has each column's normal behaviour, as a
+    `COLUMN_NORMS` record.
     """
     is_found = trace.found_by != UNTOUCHED
     if not is_found.any():
@@ -54,11 +55,14 @@ def scene_of(trace: Trace, norms: Records) -> Scene | None:
 
 
 def with_sure_changes(trace: Trace, norms: Records, is_declared: Mask | None = None) -> Trace:
-    """Return the trace with only those changes that the evidence proves.
+    """Return the steps' result (the trace) with only those changes that clearly repair a fault.
 
-    Every other change is undone. Its cells stay suspect if the evidence is strong, and are cleared otherwise. `norms`
-    has each column's `COLUMN_NORMS` record. `is_declared` marks the cells that lie within a range that the user has
-    declared.
+    Each stretch of doubted readings is compared with the readings around it, with its sensor's other columns, and with
+    its column's normal behaviour. Unless that proves a fault, its changes are undone. Its cells then stay suspect if
+    they still stand out, and are no longer doubted otherwise.
+
+    `norms` has each column's normal behaviour, as a `COLUMN_NORMS` record. `is_declared` marks the cells that lie
+    within a range that the user has declared.
     """
     scene = scene_of(trace, norms)
     if scene is None:
@@ -85,9 +89,9 @@ def _weigh(
 ) -> None:
     """Weigh each finding (a run of doubted readings), and write the outcome into `judgements` for each of its cells.
 
-    The outcome is `_PROVEN`, `_SUSPECT` or `_DROPPED`. A finding has the fault of its first cell. `faults` has the
-    `Fault` for each value of `found_by`, and `room` is a scratch buffer. The other arrays are flattened [column, row]
-    matrices.
+    The outcome is `_PROVEN` to keep the repair, `_SUSPECT` to undo it but keep the doubt, or `_DROPPED` to undo both. A
+    finding has the fault of its first cell. `faults` has the `Fault` for each value of `found_by`, and `room` is a
+    scratch buffer. The other arrays are flattened [column, row] matrices.
     """
     track = scene.track
     first = 0
@@ -104,10 +108,11 @@ def _weigh(
 
 @shared
 def _judgement(finding: Finding, own: Any, is_possible: bool) -> int:
-    """Return `_PROVEN`, `_SUSPECT` or `_DROPPED` for a measured run of doubted readings.
+    """Return whether a stretch of doubted readings is a proven fault, only suspect, or no fault.
 
-    `own` is the column's `COLUMN_NORMS` record. `is_possible` says that the value lies within a range that the user has
-    declared. The value's distance from the learned range is then no evidence.
+    The result is `_PROVEN`, `_SUSPECT` or `_DROPPED`. `own` has the column's normal behaviour, as a `COLUMN_NORMS`
+    record. `is_possible` says that the value lies within a range that the user has declared. The value's distance from
+    the learned range is then no evidence.
     """
     if finding.fault == Fault.PROBE:  # a disturbance of the whole device may have been a real event
         return _SUSPECT
@@ -140,10 +145,11 @@ def _is_stuck(finding: Finding, own: Any) -> bool:
 
 @inlined
 def _stands_out(finding: Finding, own: Any, is_possible: bool) -> tuple[bool, bool]:
-    """Return whether a run of doubted readings stands out enough to prove a fault, and whether enough to be suspect.
+    """Return two booleans for a stretch of doubted readings: whether it is a proven fault, and whether it is suspect.
 
-    The run must stand out further than its column does by nature, which the `COLUMN_NORMS` record `own` describes.
-    `is_possible` says that the value lies within a range that the user has declared.
+    Both depend on how far the stretch lies from the readings around it. That must be further than its column moves by
+    nature, which the `COLUMN_NORMS` record `own` describes. `is_possible` says that the value lies within a range that
+    the user has declared.
     """
     caution = _CAUTION if own.is_thin else 1
     is_spike = finding.length <= LONGEST_SPIKE

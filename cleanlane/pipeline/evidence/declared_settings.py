@@ -1,4 +1,4 @@
-"""Applies the user's settings to a pipeline's findings: the faults to ignore, and the values that are possible."""
+"""Applies the user's settings to the steps' doubts: the faults to ignore, and the values that are possible."""
 
 import numpy as np
 
@@ -27,7 +27,8 @@ def without_ignored_findings(trace: Trace, schema: Schema) -> Trace:
 def is_in_declared_range(series: Series, schema: Schema, rescalings: Floats | None) -> Mask | None:
     """Return a mask of the cells that lie within their column's `min` and `max`, or None if no column has both.
 
-    `series` holds rescaled values, so the sensors' `rescalings` are undone before the comparison.
+    In `series`, each sensor's values have been moved to the column's typical median and spread. `rescalings` has the
+    gains and shifts that did so, and they are undone before the comparison.
     """
     _, low, high, _ = schema.rules
     has_range = np.isfinite(low) & np.isfinite(high)

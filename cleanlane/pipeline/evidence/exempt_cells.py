@@ -1,4 +1,4 @@
-"""Finds and logs the cells that no step may repair: unknown text, and readings that their source doubts."""
+"""Finds and logs the cells that no step may repair: unknown text, and readings that came with a poor quality mark."""
 
 from dataclasses import replace
 from enum import IntEnum
@@ -45,8 +45,9 @@ _FAULTS = np.array([Fault.NONE, Fault.CENSORED, Fault.UNREADABLE, Fault.SOURCE, 
 def exemptions(table: Table, readings: Readings, schema: Schema) -> Bytes | None:
     """Return a [column, row] matrix with the reason why each cell is exempt from repair, or 0 if it is not exempt.
 
-    The reasons are the codes of `_Why`. The result is None if no cell is unreadable and the source sends no quality
-    marks.
+    A cell is exempt if it holds text that must be kept, if its row holds only a note, or if the input's own quality
+    mark calls it bad or doubtful. The reasons are the codes of `_Why`. The result is None if no cell is unreadable and
+    the source sends no quality marks.
     """
     marks = source_marks(table, readings, schema)
     if marks is None and not readings.unreadable.any():
@@ -81,9 +82,10 @@ def with_exemptions(
 ) -> Changes:
     """Return the change log of a batch's numbers with an entry added for each cell that is exempt from repair.
 
-    `why` comes from `exemptions`, and only the cells that `is_open` marks get an entry. A cell that its source calls
-    bad is flagged `bad`, and any other is `suspect`. `is_present` marks which of the schema's numeric columns the log
-    names.
+    Such a cell holds text that must be kept, lies in a row that holds only a note, or came with a poor quality mark.
+    `why` has each cell's reason as a `_Why` code, or 0. Only the cells that `is_open` marks get an entry. A cell whose
+    quality mark says bad is flagged `bad`, and any other is `suspect`. `is_present` marks which of the schema's numeric
+    columns the log names.
     """
     line, row = np.nonzero((why != _Why.NONE) & (why != _Why.EVENT) & is_open)
     if not len(row):

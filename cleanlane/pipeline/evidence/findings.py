@@ -104,7 +104,7 @@ def measure(scene: Scene, first: int, stop: int, fault: int, is_undone: bool, re
 
 @inlined
 def _fits_better(repair: float, value: float, neighbour: float) -> bool:
-    """Return whether a repair is nearer to a neighbouring reading than the original value is, as a ratio.
+    """Return whether a neighbouring reading is nearer to a repair than to the original value, on a logarithmic scale.
 
     That is so if the neighbour lies on the repair's side of the geometric mean of the repair and the value.
     """
@@ -187,9 +187,10 @@ def _takes_part(scene: Scene, line: Floats, own: Any, first_row: int, last_row: 
 
 @shared
 def _silence_beside(scene: Scene, first: int, stop: int) -> float:
-    """Return the longer of the time steps into and out of a run of doubted readings.
+    """Return the longer of two waits: that before a stretch of doubted readings, and that after it.
 
-    The result is in usual reporting intervals, and is at least 1.
+    Each wait is the time between an end of the stretch and the adjacent reading. The result is in usual reporting
+    intervals, and is at least 1.
     """
     silence = 1.0
     for position in (first, stop):

@@ -1,4 +1,4 @@
-"""Joins the findings of a slower lane with those of `fast`, which the slower lane also runs as a second opinion."""
+"""Joins the doubts and repairs of a slower lane with those of `fast`, which that lane also runs as a second opinion."""
 
 import numpy as np
 
@@ -11,7 +11,8 @@ _IS_OF_A_RUN = np.isin(list(Fault), (Fault.FROZEN, Fault.NOISY, Fault.OFFSET))
 def with_second_opinion(own: Trace, second: Trace) -> Trace:
     """Return a slower lane's `own` trace, joined with the fast lane's trace of the same series, `second`.
 
-    Both traces must already hold only proven changes, as `with_sure_changes` leaves them.
+    A trace holds the new values, and says which step doubted and which set each cell. In both traces,
+    `with_sure_changes` must already have undone the changes that do not clearly repair a fault.
 
     - A cell that the slower lane only doubts, and that the fast lane repairs, gets the fast lane's repair.
     - A cell that only the fast lane doubts or repairs is suspect, and stays as it came.

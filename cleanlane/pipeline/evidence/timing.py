@@ -1,4 +1,4 @@
-"""Corrects a pipeline's findings and fills by the readings' times, which steps overlook because they count rows."""
+"""Corrects the steps' doubts and fills by the readings' times, which steps overlook because they count rows."""
 
 from dataclasses import replace
 
@@ -19,10 +19,11 @@ _HELD = 2  # a value that was reported on change, and then stood for this many i
 
 
 def without_timely_findings(trace: Trace, norms: Records, on_change: Mask) -> Trace:
-    """Return the trace without the doubts and repairs that the readings' times explain.
+    """Return the steps' result (the trace) without the doubts and repairs that the readings' times show to be wrong.
 
-    Repeats that come in a quick burst show no stuck sensor. `on_change` marks the columns that are reported only when
-    they change. In such a column a flat line is normal, and a value that then stood for two intervals was real.
+    Equal readings that come over four times as fast as usual show no stuck sensor. `on_change` marks the columns that
+    are reported only when they change. In such a column a repeated value is normal. A doubted value there was also real
+    if two reporting intervals passed before the next undoubted reading.
     """
     timeline = trace.given.timeline
     if timeline.interval is None or not (on_change.any() or timeline.shortest_step < _BURST * timeline.interval):

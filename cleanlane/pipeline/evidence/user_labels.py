@@ -1,6 +1,7 @@
 """Applies users' verdicts and drift corrections (labels) to a lane's results.
 
-The `Marks` used here say which cells the labels cover, and are laid out like the trace's own series.
+The `Marks` used here say which cells the labels cover, and have the rows of the series that the steps ran on: the batch
+and its history, sorted by sensor and time.
 """
 
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Runs a lane's steps on a series, and keeps only the findings that the evidence bears out."""
+"""Runs a lane's steps on a series, and keeps only the doubts and repairs that the surrounding readings support."""
 
 from dataclasses import replace
 
@@ -26,13 +26,14 @@ def run_steps(
     *,
     needs_proof: bool = True,
 ) -> Trace:
-    """Run a lane's steps on a series, and return the trace with only the changes that the evidence proves.
+    """Run a lane's steps on a series, and return their result with only the changes that clearly repair a fault.
 
-    The steps see each sensor rescaled to its column's typical level and scale. The result is in the sensors' own units.
-    `matters` marks the cells for whose sake a cascade may redo a row.
+    The result is a trace, which holds the new values and says which step doubted and which set each cell. The steps see
+    each sensor rescaled to its column's typical median and spread, but the result is in the sensors' own units.
+    `matters` marks the cells for whose sake the cascade lane may clean a row again with its thorough pipeline.
 
-    If `needs_proof` is false, every finding stands. Every finding also stands if `judgements` is None, since a stream
-    without health has no norms to weigh findings by.
+    If `needs_proof` is false, every doubt and repair is kept. The same holds if `judgements` is None, because they
+    carry the columns' normal behaviour, against which the changes are checked.
     """
     if judgements is None:
         return lane.trace(series, schema.held_kinds, matters)

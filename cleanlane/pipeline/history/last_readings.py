@@ -59,8 +59,9 @@ class Context:
     def episode_judgements(self, readings: Readings, schema: Schema) -> Judgements | None:
         """Return health's judgements on the batch as the users' labels amend them, for following the sensors' episodes.
 
-        A period that is labelled faulty becomes a lasting fault, and alarms that a label settles are cleared. The
-        result is None if health has not seen the batch.
+        A period that is labelled faulty becomes a lasting fault, which is what an episode records. Other alarms are
+        cleared where a user has given a verdict, or has accounted for a new level by a recalibration, a maintenance or
+        a drift. The result is None if health has not seen the batch.
         """
         if self.judgements is None or not self.labels:
             return self.judgements
@@ -77,9 +78,10 @@ class Context:
 def with_split_rows_joined(readings: Readings, last_times: Floats, last_values: Floats) -> tuple[Floats, Mask]:
     """Complete the rows that were split between two batches of a long table, which has one row for each value.
 
-    Such a batch may end between two quantities of one sensor and time. `last_times` and `last_values` have each key's
-    last row before this batch. A key's first row takes in that row if the times are equal and no column has a value in
-    both. The result is the batch's [column, row] values after joining, and a mask of the keys that were joined.
+    The values of one sensor and time are read as one wide row, but a batch may end after only some of them.
+    `last_times` and `last_values` have each key's last row before this batch. A key's first row takes in that row if
+    the times are equal and no column has a value in both. The result is the batch's [column, row] values after joining,
+    and a mask of the keys that were joined.
     """
     assert readings.times is not None
     order = np.lexsort((readings.times, readings.key_of_row))

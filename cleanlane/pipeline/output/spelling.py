@@ -87,7 +87,10 @@ def _unreadable(numbers: Numbers) -> Mask:
 
 
 def _typed_whole(cells: pa.Array, column: Column) -> pa.Array:
-    """Return the text cells of a column that is not cleaned as numbers, or unchanged if any cell would be lost."""
+    """Convert a text column that is not cleaned to numbers, or return it unchanged if that would lose anything.
+
+    Something is lost if a cell is no number of the column's type, or if an identifier such as 007 would change.
+    """
     with suppress(pa.ArrowInvalid):
         typed = cells.cast(pa.float64() if column.decimals else pa.int64())
         if column.kind is not Kind.IDENTIFIER or typed.cast(pa.string()).equals(cells):  # 007 keeps its zeros

@@ -73,9 +73,10 @@ def with_hindsight(
 
 
 def has_the_start(judgements: Judgements, readings: Readings, schema: Schema, onset: Onset) -> bool:
-    """Return whether a batch has a reading of the onset's sensor and column from the fault's start or before it.
+    """Return whether a batch reaches back to the start of the fault that `onset` describes.
 
-    If so, the fault began within this batch or after it, and no earlier batch needs to be revised.
+    That is so if the batch has a reading of the fault's sensor and column that is no later than the fault's start. No
+    earlier batch then needs to be revised.
     """
     assert readings.times is not None
     is_own = readings.key_of_row == readings.keys.index(onset.key)

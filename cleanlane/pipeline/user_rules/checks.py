@@ -17,10 +17,10 @@ CHECK = "check"  # the step's name in the log, for a change that a check made
 
 
 def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Trace:
-    """Return the trace with the rows that break a user's check redone by the `better` lane.
+    """Return the steps' result (the trace), with the rows that break a user's check cleaned again by a slower lane.
 
-    That lane also sees the neighbouring rows. A broken check is evidence enough, so the lane's findings need no further
-    proof.
+    That lane is `better`, and it also sees the neighbouring rows. A broken check is evidence enough of a fault, so all
+    of the lane's repairs to those rows are kept.
     """
     series = trace.given
     is_broken = np.zeros(len(series), dtype=bool)
@@ -38,10 +38,11 @@ def redone_where_broken(trace: Trace, better: Lane, batch: PreparedBatch) -> Tra
 
 
 def checked(trace: Trace, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:
-    """Apply the user's checks and rate limits, and return the amended trace and the remarks on whole rows.
+    """Apply the user's checks and rate limits to the steps' result, `trace`, and return it with a list of remarks.
 
-    A rule for one column doubts or empties each cell that breaks it, if `is_open` marks the cell. A rule for a whole
-    row gives a remark that flags or drops the row. `places` has each batch row's index in the trace's series.
+    A rule for one column doubts or empties each cell that breaks it, if `is_open` marks the cell as repairable. A rule
+    for a whole row gives a remark, which is a log entry that flags or drops the row. `places` has each batch row's
+    index in the trace's series, which also holds the sensors' history.
     """
     remarks = []
     values = trace.values  # no check sees what another has emptied

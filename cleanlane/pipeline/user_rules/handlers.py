@@ -31,7 +31,10 @@ def handler_named(name: str) -> "RowHandler | RowSetHandler":
 
 
 def handled(trace: Trace, name: str, places: Ints, is_open: Mask, schema: Schema) -> tuple[Trace, list[Remark]]:
-    """Run the named handler on a batch, and return the trace with its edits and remarks on the rows still in error.
+    """Run a user's dataflow handler on a cleaned batch, and return the edited result and a list of remarks.
+
+    `trace` is the steps' result, to which the handler's edits are added. A remark is a log entry that flags or drops a
+    row which the handler still finds wrong.
 
     The handler sees the batch's rows in order of sensor and time, with the values as they would be output. A
     `RowSetHandler` gets each sensor's rows together. Only edits to the cells that `is_open` marks are kept. `places`

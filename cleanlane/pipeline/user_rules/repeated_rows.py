@@ -23,8 +23,8 @@ def row_steps(schema: Schema) -> list[RowStep]:
 def repeated_rows(table: Table, schema: Schema, sent_before: Ints | None = None) -> list[Remark]:
     """Return a remark for each row that repeats an earlier one, with the first reason that applies to the row.
 
-    The remark drops the row, or only flags it under `flag_only`. `sent_before` has the indexes of the rows that earlier
-    batches already brought.
+    A remark is a log entry about a whole row. It drops the row, or only flags it under `flag_only`. `sent_before` has
+    the indexes of the rows that earlier batches already brought.
     """
     steps = row_steps(schema)
     if not steps:
