@@ -8,6 +8,7 @@ import threading
 import time
 from collections import defaultdict
 
+from cleanlane.stream_names import input_of
 from service.control.dispatch import Dispatcher
 from service.control.planning import Planning
 from service.dashboard.totals import RunningTotals
@@ -28,7 +29,7 @@ class Recorder:
         self._planning = planning
         self._lock = threading.Lock()
         self._counts: defaultdict[str, float] = defaultdict(float)
-        self._cleaned: defaultdict[tuple[str, str], int] = defaultdict(int)  # batches, by lane and stream
+        self._cleaned: defaultdict[tuple[str, str], int] = defaultdict(int)  # batches, by lane and input
         self._last_tick = 1 + max(totals.times_with("seconds", 1, most=1), default=time.time() - 1)
         events.completed.subscribe(self._note_completion)
         events.refused.subscribe(lambda _: self.count("refused"))
@@ -77,7 +78,7 @@ class Recorder:
         seconds = done.response_time if done.worker else 0.0
         bin = math.ceil(BINS_IN_A_DECADE * math.log10(max(seconds, _SHORTEST_TIME)))
         with self._lock:
-            self._cleaned[lane, done.ticket.stream] += 1
+            self._cleaned[lane, input_of(done.ticket.stream)] += 1
             self._counts[f"lane:{lane}"] += 1
             self._counts["timed"] += 1
             self._counts["time"] += seconds

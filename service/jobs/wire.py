@@ -33,7 +33,7 @@ from service.jobs.frames import DAMAGE, header_of, pack, unpack
 from service.jobs.outcomes import Completion, Status
 from service.jobs.records import Destination, Job, JobKind, Message, Reason, Republishing, Ticket
 
-_VERDICT_MATRICES = ("fault", "flag", "age")
+_JUDGEMENT_MATRICES = ("fault", "flag", "age")
 _SCHEMAS_CACHED = 64
 
 
@@ -206,7 +206,7 @@ def _encode_judgements(judgements: Judgements) -> dict[str, Any]:
     cells have none of these.
     """
     cells = np.flatnonzero(judgements.fault | judgements.flag | (judgements.age > DEFAULT_MAX_FILL)).astype(np.int32)
-    own = {name: getattr(judgements, name).take(cells) for name in _VERDICT_MATRICES}
+    own = {name: getattr(judgements, name).take(cells) for name in _JUDGEMENT_MATRICES}
     if judgements.since is not None and judgements.is_aside is not None:
         own["since"] = judgements.since.take(cells[own["fault"] > 0])
         own["aside"] = np.flatnonzero(judgements.is_aside)
@@ -216,7 +216,7 @@ def _encode_judgements(judgements: Judgements) -> dict[str, Any]:
 def _decode_judgements(arrays: dict[str, Any]) -> Judgements | None:
     if "judged" not in arrays:
         return None
-    whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in _VERDICT_MATRICES}
+    whole = {name: np.zeros(arrays["as_sent"].shape, arrays[name].dtype) for name in _JUDGEMENT_MATRICES}
     for name, matrix in whole.items():
         matrix.put(arrays["judged"], arrays[name])
     if "since" in arrays:

@@ -125,7 +125,8 @@ def measured_lane(stream: TunedStream, lane: str, timings: Iterable[Timing], err
     times = [timing.service for timing in timings if timing.lane == lane]
     times = times or [tuned.seconds_per_batch]
     mean = fmean(times)
-    failure = min(errors.failure(lane) or tuned.failure, 1.0)
+    measured = errors.failure(lane)
+    failure = min(tuned.failure if measured is None else measured, 1.0)
     return Server(name=lane, mean=mean, scv=float(np.var(times)) / mean**2, failure=failure)
 
 

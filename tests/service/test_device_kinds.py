@@ -8,7 +8,7 @@ import pytest
 from cleanlane.workspace.folder import open_workspace
 from tests.databases import until_settled
 from tests.devices import FIELDS, device, in_time_order, plant, without_flags
-from tests.support import cleanlane, serving
+from tests.support import cleanlane, serving, until
 from tests.topics import header
 
 FAST = "--workers", 1, "--lane", "fast"
@@ -127,6 +127,12 @@ def test_a_mixed_batch_over_http_is_one_batch_even_through_a_kill(mixed, later, 
             ("readings~bar", "roof")
         ]
     assert in_sqlite.count() == sum(len(record) - 2 for record in later)
+
+
+def test_the_dashboard_gives_a_further_kind_the_quality_of_its_input(mixed, later, tmp_path):
+    with serving(mixed, tmp_path / "data", *FAST) as server:
+        server.clean([record for record in later if "bar" in record][:50])
+        assert until(lambda: server.get("/dashboard/state").json()["present"]["last_figures"])["failure"] < 1
 
 
 def test_a_mixed_topic_is_tuned_and_cleaned_in_its_order_through_a_kill(later, topics, tmp_path):
