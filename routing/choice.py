@@ -1,9 +1,10 @@
 """Chooses the best plan for the cases that the closed-form queueing formulas do not cover.
 
-Those cases are downgrades, sending each batch to a worker by the state of the queues, limits on the 95th percentile,
-and limits for single streams. In them, the closed-form solver only proposes the number of workers on each lane and the
-routing probabilities (p*). The numerical model then compares that proposal with putting all workers on one lane. Each
-candidate gets its own best downgrade thresholds, which are the waits after which a job takes a faster lane.
+Those cases are downgrades, sending each batch to a worker by the state of the queues, a limit on the 95th percentile of
+the response time, and a limit on the time or the quality of one stream alone. In them, the closed-form solver only
+proposes the number of workers on each lane and the routing probabilities (p*). The numerical model then compares that
+proposal with putting all workers on one lane. Each candidate gets its own best downgrade thresholds, which are the
+waits after which a job takes a faster lane.
 """
 
 import math

@@ -323,7 +323,10 @@ class Router:
         }
 
     def probe_demand(self, now: float) -> dict[str, float]:
-        """Return the load of each stream's probes, the jobs that measure F, as an equal load in batches per second."""
+        """Return how much work each stream's probes make, counted in ordinary batches per second.
+
+        A probe is a job that measures a lane's quality on a copy of a batch.
+        """
         return {name: estimates.probe_work.rate(now) for name, estimates in self.estimates.items()}
 
     def scenario(self, demand: Mapping[str, float]) -> Scenario:

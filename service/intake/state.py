@@ -1,7 +1,7 @@
 """The sensor state of one input, which is the health and the recent readings of each of its sensors.
 
-An input is a stream's journal of HTTP batches, or its Kafka topic. Snapshots are taken by Kafka partition, so that a
-partition's state can move with it to another `serve` process.
+An input is a source of batches: a Kafka topic, or the journal of what was posted to one HTTP route.
+Snapshots are taken by Kafka partition, so that a partition's state can move with it to another `serve` process.
 """
 
 import io

@@ -274,7 +274,10 @@ class DecodedCompletion(NamedTuple):
 
 
 def decode_completion(frame: bytes) -> DecodedCompletion:
-    """Rebuild a completion from the frame that `encode_completion` made, and return it with its nested frames."""
+    """Rebuild a completion, the report of a finished job, from the bytes that `encode_completion` made.
+
+    The result also has the still encoded change log, and the still encoded job if that was sent along.
+    """
     header, _, (log, *job) = older_frames.current_completion(unpack(frame))
     fields = header["completion"]
     fields["ticket"] = _decode_ticket(fields["ticket"])

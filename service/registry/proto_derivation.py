@@ -25,10 +25,11 @@ _FLAG_TYPES = {FlagType.WORD: FieldDescriptorProto.TYPE_STRING, FlagType.CODE: F
 
 
 class DerivedFiles:
-    """The output's Protobuf file descriptors: copies of the input's, with optional measurements and flag fields.
+    """The Protobuf schema of the cleaned messages, as altered copies of the input's file descriptors.
 
-    Every message type of the schema is changed, so that all the types of one file share one derived schema. Built-in
-    files, such as Google's well-known types, are left as they are.
+    In the copies, each measurement is made `optional` so that it can be emptied, and gets a field for its flag. All
+    message types are altered at once, so that a file with several types needs only one new schema in the registry.
+    Built-in files, such as Google's well-known types, are left as they are.
     """
 
     def __init__(self, files: Files, pool: DescriptorPool, derivation: Derivation) -> None:

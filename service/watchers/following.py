@@ -30,7 +30,10 @@ _HELD_UP_SECONDS = 5
 
 
 class Watcher(Protocol):
-    """The interface of a reader of the log of results that stores its own output, such as the dashboard's charts."""
+    """The interface of something that reads each finished batch in turn, and stores what it derives from them.
+
+    The fleet view and the charts of the dashboard are such watchers.
+    """
 
     @property
     def database(self) -> Database: ...

@@ -47,6 +47,8 @@ def log_ratio(
         log(spread_of_others / s) − (ν + 1) / 2 · log(1 + (difference / s)² / ν)
 
     Here s = noise · √(spread² + least_spread²), where `spread` is how much the statistic varies within the old column.
+    `least_spread` keeps s above 0 for a statistic that never varied, and `noise` widens s when the batch has few rows.
+    `spread_of_others` is how much the statistic differs between unrelated columns.
     The evidence is never below -6, and is 0 where a statistic is unknown (NaN).
     """
     scale = np.hypot(spread, least_spread) * noise

@@ -156,10 +156,11 @@ def _quantile(figures: Floats, share: float, ordered: Floats) -> float:
 
 @shared
 def _is_shared(scene: Scene, first: int, stop: int, is_frozen: bool) -> bool:
-    """Return whether the sensor's other columns did the same as a run of doubted readings, which suggests a real event.
+    """Return whether other columns of the sensor behaved like this one during a run of doubted readings.
 
-    During a flat line (`is_frozen`), the other columns must stand still too. For any other run they must step away and
-    back with it. Two columns are needed, or only the one that usually moves with this column.
+    If they did, the run is probably a real event. During a flat line (`is_frozen`), the other columns must stand still
+    too. During any other run they must step away and back at the same time. It takes two other columns that do so. One
+    is enough if it is the column that usually moves together with this one.
     """
     column = scene.track.column[first]
     count = 0

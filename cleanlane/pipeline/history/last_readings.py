@@ -41,7 +41,7 @@ class Context:
         return int(np.isnan(self.times).all(axis=1).sum())
 
     def labelled(self, labels: Labels, readings: Readings) -> "Context":
-        """Return the context with the stream's `labels` that bear on the batch or on its history."""
+        """Return a copy of this context that carries the user's `labels`, if they cover the batch or its history."""
         if not labels:
             return replace(self, labels=())
         return replace(self, labels=labels.bearing_on(readings.keys, *self.period_with(readings)))

@@ -255,9 +255,10 @@ class _Search:
     def _as_records(self, columns: tuple[Column, ...], order: Ints) -> tuple[Column, ...] | None:
         """Return the columns with each numeric one set to `Kind.NUMBER`, or None if the sample is a time series.
 
-        A column of that kind is parsed, but is not searched for faults or filled. The sample is not a time series if it
-        has no time, most of its columns are text, and no measurement is related from one row to the next. The result is
-        also None if the user's hints give a target, column types or `is_wide`.
+        This keeps a table of unrelated records, such as a list of products, from being cleaned like sensor readings. A
+        column of the kind `NUMBER` is parsed, but is not searched for faults or filled. A sample counts as records if
+        it has no time, most of its columns are text, and none of its numeric columns is autocorrelated. The result is
+        always None if the user has named a column to predict, has given column types, or has set `is_wide`.
         """
         hints = self._hints
         if self._time or hints.is_wide or hints.target or hints.types:

@@ -220,9 +220,9 @@ class Abstain(_ForClasses):
     certainty: float = tunable(0.7, low=0.5, high=0.95, milder=1)
 
     def train(self, table: Dataset, state: None) -> Dataset:
-        """Return the table without the rows for which a logistic regression is sure enough of another class.
+        """Return a classifier's training table without the rows whose class label is probably wrong.
 
-        That class's probability must be over `certainty`.
+        A label counts as wrong if a logistic regression gives a different class a probability over `certainty`.
         """
         rows, _ = _contradicted(table, self.certainty)
         return table.take(np.delete(np.arange(len(table)), rows))
