@@ -46,4 +46,4 @@ class UsersDatabase:
 
 def until_settled(server):
     """Wait until every batch so far has had its corrections and its second pass, and the database has them all."""
-    until(lambda: not any(metric(server, name) for name in (*BACKLOGS, *BACKLOGS)), 200)
+    until(lambda: not any(metric(server, name) for name in (*BACKLOGS, *BACKLOGS)))

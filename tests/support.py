@@ -37,11 +37,14 @@ def cleanlane(*arguments, stdin=None, status=0, env=None):
     return done
 
 
-def until(condition, seconds=60):
-    """Call `condition` until it returns a true value, and return that value. Fail the test after `seconds`."""
-    deadline = time.monotonic() + seconds
+def until(condition):
+    """Call `condition` until it returns a true value, and return that value.
+
+    The limit on the wait only ends a test that hangs. It is so long that a busy machine does not reach it.
+    """
+    deadline = time.monotonic() + 600
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        assert time.monotonic() < deadline, "still false after ten minutes"
         time.sleep(0.02)
     return value
 

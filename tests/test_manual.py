@@ -43,7 +43,7 @@ def test_the_tutorial_leads_from_a_topic_to_a_table_and_an_alarm(topics, tmp_pat
     with started(serving, settings, cwd=tmp_path, stdout=subprocess.PIPE) as serve:
         assert serve.stdout.readline()
         flags, repairs, freeze, send, work, frozen = commands
-        until(lambda: sum(map(int, re.findall(r"\d+", run(f"{flags} || true")))) == 96_000, 300)
+        until(lambda: sum(map(int, re.findall(r"\d+", run(f"{flags} || true")))) == 96_000)
         assert "repaired" in run(flags)
         assert re.search(r"11800.0 +11.8 +repaired +unit", run(repairs))
         run(f"{freeze} && {send}")

@@ -103,6 +103,8 @@ def serve(
         listener.listen(_LISTEN_BACKLOG)
         url = _url_of(listener)
         log.info("serving %s; the dashboard is at %s", ", ".join(config.workspace.streams), url)
+        for database in sorted(set(filter(None, map(config.database_of, config.workspace.streams)))):
+            log.info("writing every value into %s", database)
         print(url, flush=True)  # tells a parent process that batches can be sent
         server.run([listener])
 

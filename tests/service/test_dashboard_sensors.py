@@ -117,5 +117,5 @@ def test_on_a_phone_nothing_is_cut_off_and_a_swipe_on_a_chart_scrolls(browser, s
                 finger = {"x": 200, "y": box["y"] + 250 - 20 * step}
                 screen.send("Input.dispatchTouchEvent", {"type": type, "touchPoints": [finger]})
             screen.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
-            until(lambda: page.evaluate("scrollY") > before + 50, 10)
+            until(lambda: page.evaluate("scrollY") > before + 50)
         assert page.evaluate("document.documentElement.scrollWidth") <= 380

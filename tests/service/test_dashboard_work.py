@@ -126,7 +126,7 @@ def test_a_verdict_settles_the_state_the_shading_and_the_review_even_when_the_ep
     page.click("#verdict-form button")
     expect(page.locator("#sensor-state")).to_contain_text("pm25 is good")
     expect(row_with(page, "episode-table", "frozen", "sound")).to_be_visible()
-    until(lambda: [shape["y0"] for shape in layout(page, "trace")["shapes"]] == [0.96])
+    until(lambda: [shape["y0"] for shape in layout(page, "trace").get("shapes", [])] == [0.96])
     server.clean(with_frozen(frame[7200:12_000], 2).to_csv(index=False))
     review = server.get("/dashboard/review").json()["episodes"]
     assert {one["column"] for one in review if one["key"] == "station-2"} == {"no2"}

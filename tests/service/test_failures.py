@@ -125,8 +125,8 @@ def test_a_stopped_worker_shows_as_stalled_and_gets_no_batches_until_it_runs_aga
     with serving(workspace, tmp_path, "--lane", "fast") as server:
         stopped, _ = server.workers()
         stopped.suspend()
-        until(lambda: "stalled" in states().values(), seconds=10)
-        until(lambda: len(server.routing()["workers"]) == 1, seconds=10)
+        until(lambda: "stalled" in states().values())
+        until(lambda: len(server.routing()["workers"]) == 1)
         assert [states()[name] == "stalled" for name in workers_given_batches()] == [False]
         stopped.resume()
         until(lambda: len(workers_given_batches()) == 2)

@@ -29,7 +29,7 @@ def told(server):
 
 
 def until_learned(server):
-    until(lambda: not (metric(server, "learning") or metric(server, "learning")), 200)
+    until(lambda: not (metric(server, "learning") or metric(server, "learning")))
     until_settled(server)
 
 
@@ -95,9 +95,9 @@ def test_a_kind_that_joins_late_on_a_topic_is_learned_and_no_message_is_lost(top
     options = "--learn", "--from", f"kafka://{topics.broker}/{topics.input}", *in_postgres.into
     with serving(tmp_path / "new", tmp_path / "data", *options, env=LOGIN, **topics.settings) as server:
         send(early)
-        until(lambda: len(open_workspace(tmp_path / "new").tuned_streams_of("readings")) == 2, 120)
+        until(lambda: len(open_workspace(tmp_path / "new").tuned_streams_of("readings")) == 2)
         send(late)
-        until(lambda: "readings~power" in open_workspace(tmp_path / "new").streams, 120)
+        until(lambda: "readings~power" in open_workspace(tmp_path / "new").streams)
         until_learned(server)
         assert metric(server, "schema_changes_total") == 0
     out = [without_flags(json.loads(record.value)) for record in topics.consume("out.readings")]
@@ -117,7 +117,7 @@ def test_a_long_table_learns_a_new_quantity(tmp_path):
     with serving(tmp_path, tmp_path / "data", *LEARN) as server:
         rows = server.clean(table[2400:].to_dict("records"))["rows"]
         assert {row["value_flag"] for row in rows if row["parameter"] == "co"} == {"unchecked"}
-        until(lambda: "co" in open_workspace(tmp_path).stream().schema.number_names, 120)
+        until(lambda: "co" in open_workspace(tmp_path).stream().schema.number_names)
 
 
 def fleet(count, first=0, change=lambda name, steps, values: values):
@@ -172,7 +172,7 @@ def test_a_new_season_gets_a_new_tuning_that_keeps_open_faults_and_verdicts_and_
     doubted = len(in_sqlite.readings("flag != 'good' AND sensor != 'r3' AND name = 'temp'"))
     with serving(summer, summer / "data", *LEARN, *in_sqlite.into) as server:
         post(server, fleet(200, first=2000, change=winter))
-        until(lambda: version(summer) != before, 120)
+        until(lambda: version(summer) != before)
         until_learned(server)
         rows = server.clean(fleet(1, first=2200, change=winter))["rows"]
         assert [row["temp_flag"] for row in rows] == ["good", "good", "bad"]

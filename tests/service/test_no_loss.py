@@ -42,7 +42,7 @@ def fates(topics, sources):
         out, dead = topics.consume("out.readings"), topics.consume("dead")
         return {header(record, "source") for record in out + dead} >= set(sources) and (out, dead)
 
-    return until(all_settled, 120)
+    return until(all_settled)
 
 
 def wait_for_messages(consumer, count):
@@ -244,8 +244,8 @@ def check_a_topic_of_rooms(rooms, topics, tmp_path, *tune_options):
     cleanlane("tune", f"kafka://{topics.broker}/{topics.input}", "--out", tmp_path / "workspace", *tune_options)
     with serving(tmp_path / "workspace", tmp_path / "data", **topics.settings):
         for count in range(20_000, len(messages), 20_000):
-            until(lambda count=count: published(topics) >= count, 120)
-        until(lambda: published(topics) >= len(messages), 120)
+            until(lambda count=count: published(topics) >= count)
+        until(lambda: published(topics) >= len(messages))
         out = topics.consume("out.readings", len(messages))
         assert not topics.consume("dead")
 

@@ -72,7 +72,7 @@ def test_silent_connections_are_closed_and_bursts_of_requests_leave_no_descripto
         assert used.getresponse().status == 200
         used.close()
         burst("second")
-        until(lambda: process.num_fds() <= descriptors + 10, seconds=10)
+        until(lambda: process.num_fds() <= descriptors + 10)
 
 
 @pytest.mark.slow

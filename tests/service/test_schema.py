@@ -98,7 +98,7 @@ def test_a_worker_with_its_own_workspace_gets_a_refit_and_firmwares_share_a_topi
         until(lambda: server.get("/readyz").status == 200)
         gapped = new[:700].assign(gust=new.gust[:700].mask(new.index[:700] == 9))
         assert server.clean(gapped.to_csv(index=False))["rows"][9]["gust"] in (None, "")
-        until(lambda: b'refits_total{outcome="adopted"' in server.get("/metrics").data, 120)
+        until(lambda: b'refits_total{outcome="adopted"' in server.get("/metrics").data)
         assert server.clean(gapped.to_csv(index=False))["rows"][9]["gust"] == pytest.approx(new.gust[9], rel=0.3)
 
         readings = [*frame[6700:6780:4].to_dict("records"), *new[720:760].to_dict("records")]

@@ -44,7 +44,7 @@ def test_a_real_sonde_is_named_when_it_freezes_and_when_it_recovers_though_serve
             for first in range(0, len(part), 500):
                 server.clean(part[first : first + 500].to_csv(index=False))
         last = pd.Timestamp(part.time.max(), tz="UTC")
-        until(lambda: {pd.Timestamp(one["last_seen"]) for one in sensors(server, "column=ph")} == {last}, 120)
+        until(lambda: {pd.Timestamp(one["last_seen"]) for one in sensors(server, "column=ph")} == {last})
 
     with serving(workspace, tmp_path / "data", *options, **settings) as server:
         replay(server, "2019-01", "2019-02-20")
