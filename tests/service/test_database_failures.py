@@ -131,6 +131,7 @@ def test_no_offset_is_committed_before_the_database_has_its_readings(
     with serving(workspace, tmp_path / "data", *options, env=LOGIN, **settings) as server:
         topics.produce(messages[:100])
         until(lambda: committed() == 100)
+        until_settled(server)  # A second pass that met the full disk would pause the reading too soon.
         with full(postgres, in_postgres):
             topics.produce(messages[100:])
             until(lambda: trouble(server) and metric(server, "rows_total") > 100)
