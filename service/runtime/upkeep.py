@@ -79,7 +79,7 @@ def tidy(config: LiveConfig, store: ResultStore, kafka: KafkaParts | None, datab
     This deletes expired results, checkpoints SQLite's write-ahead logs, and checks whether a full disk has room again.
     """
     settings = config.settings.service
-    finished_before = time.time() - config.retention_seconds
+    finished_before = time.time() - settings.retention_seconds
     failed_before = time.time() - settings.dead_retention_seconds
     store.expire(finished_before, failed_before, settings.max_result_bytes, databases.streams)
     if kafka:  # a failed batch of a topic is kept among the dead letters, and so may go at once

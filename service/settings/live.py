@@ -19,7 +19,6 @@ from service.settings.tables import Settings
 log = logging.getLogger(__name__)
 
 _VERSIONS_KEPT = 32
-_LONG_RETENTION = 30 * 86_400  # seconds. An hourly sensor has been frozen for two days before that is sure
 
 
 class LiveConfig:
@@ -88,17 +87,6 @@ class LiveConfig:
         """
         setting = self.settings.service.second_passes
         return stream in self._databases if setting is None else setting
-
-    @property
-    def retention_seconds(self) -> float:
-        """The number of seconds for which results are retained.
-
-        If the user has not set `retention_seconds`, this is 30 days if a stream is written into a database or the
-        setting `learn` is on, and otherwise one day.
-        """
-        settings = self.settings.service
-        is_default = "retention_seconds" not in settings.model_fields_set
-        return _LONG_RETENTION if is_default and (self._databases or settings.learn) else settings.retention_seconds
 
     def stream(self, ticket: Ticket) -> TunedStream:
         """Return a job's stream with the tuning that the job was queued under, and with the job's column aliases.

@@ -77,7 +77,7 @@ class ServiceSettings(Section):
     log_format: LogFormat = "text"
     max_queue_seconds: float = Field(default=5, gt=0)
     max_history_bytes: int = Field(default=2**19, ge=0)
-    retention_seconds: float = Field(default=86400, gt=0)
+    retention_seconds: float = Field(default=30 * 86400, gt=0)  # a slow sensor's fault takes days to prove
     dead_retention_seconds: float = Field(default=14 * 86400, gt=0)
     max_result_bytes: int = Field(default=2 * 2**30, gt=0)
     max_topic_result_bytes: int = Field(default=2**30, ge=0)
