@@ -15,6 +15,7 @@ from cleanlane.machine_code import load_for_lanes
 from cleanlane.workspace.folder import open_workspace
 from service.demo.fleet import synthetic_fleet
 from service.loadtest.traffic import spoiled_batches
+from tests import support
 from tests.support import PASSWORD, ROOT, free_port, program, save_without_flags
 from tests.topics import Topics
 
@@ -22,16 +23,22 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 
+def starts_a_process(test):
+    """Return whether a test's own code calls one of the helpers that run `cleanlane` as a process."""
+    used = [test.__globals__.get(name) for name in test.__code__.co_names]
+    return any(one is helper for one in used for helper in (support.cleanlane, support.serving, support.started))
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark the tests that need a broker as `kafka`, and those that need a browser or their own server as `slow`.
+    """Mark the tests that need a broker as `kafka`, and those that start another program as `slow`.
 
     When tests run side by side, those of one file stay in one process, so that they share their fixtures.
     """
     for item in (item for item in items if isinstance(item, pytest.Function)):
         if "local_broker" in item.fixturenames or item.name.endswith("[kafka]"):
             item.add_marker(pytest.mark.kafka)
-        if {"browser", "postgres"} & {*item.fixturenames} or "serving" in item.function.__code__.co_names:
+        if {"browser", "postgres"} & {*item.fixturenames} or starts_a_process(item.function):
             item.add_marker(pytest.mark.slow)
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
