@@ -5,7 +5,7 @@
 
 import sys
 
-from benchmarks import day, delivery, http_rate, kafka_rate, simulated_day
+from benchmarks import day, delivery, http_rate, kafka_rate
 from benchmarks.common import two_stations
 
 PARTS = {
@@ -14,7 +14,6 @@ PARTS = {
     "kafka": kafka_rate.report,
     "delivery": delivery.report,
     "day": day.report,
-    "simulated-day": simulated_day.report,
 }
 
 

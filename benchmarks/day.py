@@ -31,21 +31,12 @@ SECONDS_IN_AN_HOUR = 5
 BURSTS = (6.5, 13, 20)  # the hour at which each burst starts; a burst lasts a fifth of an hour
 PICTURE = Path(__file__).resolve().parents[1] / "docs/images/day.png"
 LONG_QUEUES = {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "600"}
-_BOTH = '["thorough", "fast"]'
-_RIVALS = {
-    "shortest queue, ties to thorough": routing_settings(lanes=_BOTH) | {"TIES_TO_THOROUGH": "1"},
-    "shortest queue": routing_settings(lanes=_BOTH),
-    "always thorough": routing_settings(lanes='["thorough"]'),
-    "even split": routing_settings(lanes=_BOTH, p="{thorough=0.5, fast=0.5}"),
-}
 POLICIES = {
     "queues": routing_settings(dispatch="queues"),
-    **{f"{name}, with the downgrade": own | routing_settings(downgrade="true") for name, own in _RIVALS.items()},
     "the default": {},
-    "p* and staffing": routing_settings(downgrade="false"),
-    "p* alone": routing_settings(lanes=_BOTH),
+    "shortest queue, ties to thorough": routing_settings(lanes='["thorough", "fast"]'),
     "always fast": routing_settings(lanes='["fast"]'),
-    **_RIVALS,
+    "always thorough": routing_settings(lanes='["thorough"]'),
 }
 _COLOURS = {
     "queues": BLUE,
@@ -63,7 +54,6 @@ class Day:
     timings: list[Timing]
     errors: Errors
     scenario: Scenario  # the router's estimates at the end of the day
-    carried: float  # the batches a second that two workers on `thorough` could carry
 
     @property
     def failure(self) -> float:
@@ -127,13 +117,13 @@ def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: in
         )
         errors = trial.score(serve.client, Errors(), most=len(trial.sent) + 1)
     assert not trial.refused
-    return Day(timings=trial.batch_timings, errors=errors, scenario=trial.scenario, carried=carried)
+    return Day(timings=trial.batch_timings, errors=errors, scenario=trial.scenario)
 
 
 def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
     """Run one live day of load under each of five routing policies, print their figures, and draw the chart."""
     days: dict[str, Day] = {}
-    for policy in _COLOURS:
+    for policy in POLICIES:
         days[policy] = live(workspace, batches, policy, seed=0)
         _print_day(policy, days[policy], days["queues"])
     draw(days)

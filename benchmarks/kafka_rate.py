@@ -11,7 +11,7 @@ import secrets
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import cycle, islice
@@ -39,6 +39,7 @@ BATCHES = 1000  # messages of 500 rows
 SENSORS = 5000
 READINGS = 80_000  # messages of one reading
 _TIMEOUT_SECONDS = 300
+_NO_CORRECTIONS = {"CLEANLANE_SERVICE_REACH_BACK": "false"}
 _SCATTER = 7919  # a prime, which spreads the sensors' starts over the real readings
 
 
@@ -89,10 +90,15 @@ class InputTopic:
                 stack.callback(process.kill)
             return self._measure(output).messages_per_second
 
-    def rate_of_cleanlane(self, workspace: Path) -> float:
-        """Return the messages a second that cleanlane cleans from this topic, with two workers on the `fast` lane."""
+    def rate_of_cleanlane(self, workspace: Path, variables: Mapping[str, str] = {}) -> float:
+        """Return the messages a second that cleanlane cleans from this topic, with two workers on the `fast` lane.
+
+        `variables` are environment variables that override the service's settings.
+        """
         prefix = "c" + secrets.token_hex(4)
-        with self.serve(workspace, prefix, self.input, workers=2):
+        serve = self.serve(workspace, prefix, self.input, workers=2)
+        serve.variables = {**serve.variables, **variables}
+        with serve:
             return self._measure(f"{prefix}.out.readings").messages_per_second
 
     def costs(self, workspace: Path) -> scale_out.Costs:
@@ -169,9 +175,16 @@ def report(workspace: Path, batches: Sequence[SpoiledBatch]) -> None:
         print(f"  rows for a second of processor time, with the broker's: {efficiency:,.0f}", flush=True)
 
         topic = InputTopic(broker, single_readings(batches))
-        rounds = [(topic.rate_of_cleanlane(workspace), topic.rate_of_peer("loop", processes=1)) for _ in range(ROUNDS)]
-        print(
-            f"Kafka, one reading a message, {SENSORS:,} sensors, messages/s:", spread([ours for ours, _ in rounds], 0)
-        )
-        print("  over a bare loop:", spread([ours / theirs for ours, theirs in rounds]), flush=True)
+        rounds = [
+            (
+                topic.rate_of_cleanlane(workspace),
+                topic.rate_of_peer("loop", processes=1),
+                topic.rate_of_cleanlane(workspace, _NO_CORRECTIONS),
+            )
+            for _ in range(ROUNDS)
+        ]
+        rates = [ours for ours, _, _ in rounds]
+        print(f"Kafka, one reading a message, {SENSORS:,} sensors, messages/s:", spread(rates, 0))
+        print("  over a bare loop:", spread([ours / loop for ours, loop, _ in rounds]))
+        print("  over itself without corrections:", spread([ours / plain for ours, _, plain in rounds]), flush=True)
     scale_out.report(costs, stream)

@@ -4,8 +4,6 @@ It is a rival policy for the benchmarks. The real router draws each worker at ra
 Everything else is the same.
 """
 
-import os
-import random
 from dataclasses import replace
 
 from routing.router import Route, Router
@@ -17,16 +15,14 @@ _route_by_p_star = Router.route
 def route_to_shortest(self: Router, stream: str, now: float, rows: int) -> Route | None:
     """Return a route to the worker with the fewest jobs, in place of `Router.route`, or None if that gives none.
 
-    The usual draw is made first, so that the router keeps its estimates, and the job is then moved. A tie is broken at
-    random, or in favour of the `thorough` worker if the environment sets TIES_TO_THOROUGH.
+    The usual draw is made first, so that the router keeps its estimates, and the job is then moved. A tie goes to the
+    `thorough` worker.
     """
     route = _route_by_p_star(self, stream, now, rows)
     if route is None:
         return None
     self.backlogs[route.worker][route.priority] -= 1
     workers = list(self.assignment.lanes)  # the first worker runs `thorough`
-    if not os.environ.get("TIES_TO_THOROUGH"):
-        random.shuffle(workers)
     worker = min(workers, key=lambda name: sum(self.backlogs[name]))
     self.backlogs[worker][route.priority] += 1
     lane = self.assignment.lanes[worker]
