@@ -105,6 +105,7 @@ class Router:
         router = Router(policy, streams)
         router.assignment = self.assignment
         router._last_routed = self._last_routed
+        router._outsize_until = self._outsize_until
         router.local_travel = self.local_travel
         router.remote_travel = self.remote_travel
         router.intake = self.intake

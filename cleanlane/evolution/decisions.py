@@ -136,7 +136,7 @@ def _settled(history: Versions, first: Version, column: str, old: str | None) ->
 def _with_identity(version: Version, column: str, old: str | None) -> Version:
     """Return a copy of a schema version in which `column` is the renamed column `old`, or is new if `old` is None.
 
-    The copy is marked as decided by the user. Any refit that the version had is dropped.
+    The copy is marked as decided by the user. Any refit that the version had is dropped, and a rollback stays.
     """
     return Version(
         number=version.number,
@@ -148,6 +148,7 @@ def _with_identity(version: Version, column: str, old: str | None) -> Version:
         unsettled=tuple(change for change in version.unsettled if change.column != column and change.old != old),
         date_order=version.date_order,
         is_decided=True,
+        is_rolled_back=version.is_rolled_back,
     )
 
 

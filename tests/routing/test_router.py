@@ -162,6 +162,8 @@ def test_usual_batches_keep_clear_of_a_worker_with_an_outsize_one_until_that_is_
     usual = router.profiles["readings"].rows
     busy = router.route("readings", 0, rows=500 * usual).worker
     assert busy not in {router.route("readings", 1, rows=usual).worker for _ in range(50)}
+    router = router.successor(router.policy, list(router.profiles.values()))
+    assert busy not in {router.route("readings", 1, rows=usual).worker for _ in range(50)}
     router.note_outsize_finished("readings", busy, rows=500 * usual)
     assert busy in {router.route("readings", 2, rows=usual).worker for _ in range(50)}
 

@@ -79,6 +79,8 @@ def test_a_file_is_previewed_cleaned_asked_about_settled_and_rolled_back(own_wor
     assert "now also cleaned: a" in " ".join(refitted.split())
     assert "rolled back" in cleanlane("schema", "rollback", *using).stdout
     assert filled_in_python() == [False, False, False]
+    assert "rolled back" in cleanlane("schema", "reject", "b", *using).stdout
+    assert filled_in_python() == [False, False, False]
     assert "no change to roll back" in cleanlane("schema", "rollback", *using, status=2).stderr
 
 
