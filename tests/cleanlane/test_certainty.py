@@ -139,3 +139,27 @@ def test_an_unproven_run_needs_both_lanes_to_doubt_it_and_a_spike_needs_one(reas
     assert (with_second_opinion(doubting, silent).found_by[0, 2] != UNTOUCHED) == stays_suspect
     assert with_second_opinion(doubting, doubting).found_by[0, 2] != UNTOUCHED
     assert with_second_opinion(silent, doubting).found_by[0, 2] != UNTOUCHED
+
+
+@pytest.fixture(scope="module")
+def slow_signal():
+    """Return a slow wave on a drifting level, rounded to two decimals, and a cleaner that was tuned on it."""
+    rng = np.random.default_rng(0)
+    values = 8.6 + 0.25 * np.sin(2 * np.pi * np.arange(4000) / 96) + rng.normal(0, 0.004, 4000).cumsum()
+    readings = pd.DataFrame({"time": pd.date_range("2025-01-01", periods=4000, freq="15min"), "level": values.round(2)})
+    return readings, cleanlane.tune(readings, budget=0.001)
+
+
+@pytest.mark.parametrize("rows", [80, 200], ids=["the batch ends within the run", "it ends after the run"])
+def test_a_slow_signal_that_rests_where_it_turns_is_not_changed(slow_signal, lane, rows):
+    readings, cleaner = slow_signal
+    beyond_the_rest = np.maximum(np.abs(np.arange(200) - 72) - 12, 0)
+    turning = readings[:200].assign(level=(8.45 + 0.01 * np.minimum(beyond_the_rest, 30)).round(2))[30:rows][:85]
+    assert cleaner.clean(turning, lane).rows.level.tolist() == turning.level.tolist()
+
+
+def test_a_slow_signal_that_sticks_and_then_catches_up_is_repaired(slow_signal, lane):
+    readings, cleaner = slow_signal
+    true = readings[:200]
+    stuck = true.assign(level=true.level.mask(true.index.isin(range(87, 105)), true.level[86]))
+    assert cleaner.clean(stuck, lane).rows.level[104] == pytest.approx(true.level[104], abs=0.05)

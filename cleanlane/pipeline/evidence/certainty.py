@@ -28,6 +28,7 @@ _SCALES = 2.0  # and by this many of the sensor's scales. One that stands out by
 _DOUBT = 2 / 3  # this share of that proof makes an excursion suspect
 _LEAST_SCALES = 0.5
 _SHORTEST_FLAT_LINE = 6  # readings
+_SLOW = 4.5  # a slow signal moves by under this many times its resolution from one reading to the next
 _ABRUPT = 0.5  # a finding longer than a spike must begin and end with a step of this share of its size
 _FAR_OUTSIDE = 3  # a value is absurd if it lies more than this many widths of the range outside the range
 _CAUTION = 3  # the factor on the proof that is needed, if the sample was thin
@@ -138,7 +139,11 @@ def _is_stuck(finding: Finding, own: Any) -> bool:
     is_at_a_limit = own.switches and (finding.mean <= own.low or finding.mean >= own.high)
     if is_at_a_limit or is_among(finding.mean, own.rests):
         return False
-    is_unusual = finding.is_lively and (finding.length >= own.flat_limit / 2 or finding.size > finding.step)
+    # Rounding makes a slow signal flat wherever it turns. It then sets off gently, where a stuck sensor catches up.
+    catches_up = finding.last_step > finding.step + own.resolution / 2
+    may_be_turning = finding.step < _SLOW * own.resolution and not catches_up
+    is_long_or_far = finding.length >= own.flat_limit / 2 or finding.size > finding.step
+    is_unusual = finding.is_lively and is_long_or_far and not may_be_turning
     ends_in_a_jump = finding.last_step > LARGE_STEP * finding.step and not own.switches
     return finding.size > finding.step / 2 and (is_unusual or ends_in_a_jump)
 
