@@ -17,11 +17,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.common import routing_settings
-from benchmarks.live import capacity
 from benchmarks.processes import LocalServe
 from cleanlane.arrays import Ints
 from routing.scenario import Scenario
 from service.cli.plots import BLUE, GREEN, GREY, ORANGE
+from service.loadtest.client import local_service
 from service.loadtest.traffic import SpoiledBatch, poisson_ticks
 from service.loadtest.trial import Errors, run_trial
 from simulation.trace import Timing
@@ -101,6 +101,22 @@ def load(second: float) -> float:
     usual = 0.1 + 1.1 * math.sin(math.pi * hour / HOURS) ** 4
     is_burst = any(0 <= hour - start < 0.2 for start in BURSTS)
     return usual + 0.6 if is_burst else usual
+
+
+def capacity(workspace: Path, batches: Sequence[SpoiledBatch], lane: str) -> float:
+    """Return the batches a second that two workers on `lane` can finish, as measured on a live service.
+
+    The service refuses batches beyond half a second of queued work, so the queues stay short but full.
+    """
+    settings = routing_settings(lanes=f'["{lane}"]') | {"CLEANLANE_SERVICE_MAX_QUEUE_SECONDS": "0.5"}
+    with local_service(workspace, settings=settings) as client:
+        rate = 2 / batches[0].stream.lanes[lane].seconds_per_batch
+        for seed in range(3):  # each round offers a little more load than the last round carried
+            trial = run_trial(client, batches, poisson_ticks(rate, 3, seed))
+            finishes = [timing.finished for timing in trial.batch_timings]
+            carried = len(finishes) / (max(finishes) - min(finishes))
+            rate = 1.15 * carried
+    return carried
 
 
 def live(workspace: Path, batches: Sequence[SpoiledBatch], policy: str, seed: int) -> Day:
