@@ -189,8 +189,8 @@ def test_an_sqlite_file_that_is_no_database_is_named_and_left_alone(workspace, t
 @pytest.mark.usefixtures("postgres")
 def test_through_kills_the_table_gets_every_value_of_the_river_once_with_the_flags_of_the_file(river):
     program("java", "apt-get install default-jre-headless maven")
-    rows = database_kills.river_readings()[84_000:114_000]  # two summer months, which have faults of many kinds
+    rows = database_kills.river_readings()
     table = database_kills.replay(river[1], rows, ["postgres", "serve", "worker", "serve"], seed=1)
     found = database_kills.compare(table, river[1], rows)
-    assert (found.cells, found.lost, found.surplus) == (150_000, 0, 0)
+    assert (found.cells, found.lost, found.surplus) == (708_955, 0, 0)
     assert found.agreed >= 0.95 * found.doubted > 1000
