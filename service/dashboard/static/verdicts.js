@@ -39,6 +39,10 @@ async function save() {
   report(warning ? `Saved. ${warning}.` : "Saved. The results of that period are being revised.", () => remove(id));
   amendAddress({ from: null, to: null });
   onChange();
+  offerNextEpisode(); // Not awaited, because the form ignores clicks until `save` has returned.
+}
+
+async function offerNextEpisode() {
   const [next] = (await askForEpisodes()).episodes;
   if (next) element("outcome").append(" ", link("Next episode to review", addressToJudge(next)));
 }
