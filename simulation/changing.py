@@ -4,7 +4,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from routing.planner import Policy
 from routing.scenario import Scenario
 from simulation.service import SimulatedService
 from simulation.sources import NONE_RECORDED, Phase, Recordings, Seeds, arrivals
@@ -29,17 +28,15 @@ def simulate_router(
     recorded: Recordings = NONE_RECORDED,
     *,
     knows_rate: bool = False,
-    policy: Policy | None = None,
 ) -> RouterRun:
     """Simulate the live router on a scenario's workers through `phases` of load, and return each batch's outcome.
 
     Each phase is a period with a constant total rate, so the scenario's own rates give only the mix of streams. Each
     lane's F is taken as known, so no jobs are sent to measure it. With `knows_rate`, the router is told the true rate
-    instead of estimating it, which gives a baseline. A `policy` replaces the scenario's objective. `recorded` supplies
-    measured times in place of random times.
+    instead of estimating it, which gives a baseline. `recorded` supplies measured times in place of random times.
     """
     seeds = Seeds.of(seed)
-    service = SimulatedService(scenario, seeds, recorded.service, policy)
+    service = SimulatedService(scenario, seeds, recorded.service)
     source = arrivals(scenario, phases, random.Random(seeds.arrivals), recorded.gaps)
     service.env.process(service.keep_planning(phases, knows_rate))
     service.env.process(service.take_in(source))
